@@ -1,0 +1,61 @@
+"""The `gradledger` command."""
+
+import os
+import pkgutil
+import signal
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from gradledger.cli import commands
+from gradledger.cli.options import As, Dir, progress
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(import_module("importlib.metadata").version("gradledger"))
+        raise typer.Exit
+
+
+def _root(
+    dir: Dir = None,
+    who: As = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Train one model across organisations with no server, and prove it afterwards."""
+    # Commands read these, so the options work before a command's name as well as after it.
+    if dir:
+        os.environ["GRADLEDGER_DIR"] = str(dir)
+    if who:
+        os.environ["GRADLEDGER_AS"] = who
+
+
+def _build(arguments: list[str]) -> typer.Typer:
+    app = typer.Typer(
+        callback=_root,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    for name in [name for name in arguments[:1] if name in names] or names:
+        app.add_typer(import_module(f"{commands.__name__}.{name}").app)
+    return app
+
+
+def main() -> None:
+    # Unwind on SIGTERM as on Ctrl-C, so that child processes are stopped and files closed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        _build(sys.argv[1:])(prog_name="gradledger")
+    except Exception as error:
+        status = 1 if isinstance(error, OSError) else getattr(error, "exit_status", None)
+        if status is None:
+            raise
+        progress(f"error: {error}")
+        sys.exit(status)

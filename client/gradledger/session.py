@@ -1,0 +1,56 @@
+"""One identity's connection to a network."""
+
+import os
+from pathlib import Path
+from typing import Self
+
+from gradledger_gateway import Contract
+from gradledger_network.folder import NetworkFolder
+
+DEFAULT_DIR = ".gradledger"
+
+
+def network_dir(dir: str | Path | None = None) -> Path:
+    """The network's folder: `dir`, else `$GRADLEDGER_DIR`, else `.gradledger`."""
+    return Path(dir or os.environ.get("GRADLEDGER_DIR") or DEFAULT_DIR)
+
+
+class Session:
+    """A connection to the organisation's own peers. Close it, or use it in a `with` block.
+
+    `who` is `ORG` or `ORG/IDENTITY`. It may be left out where the folder holds one organisation's keys.
+    A bare organisation acts as its identity named `role`.
+    """
+
+    def __init__(
+        self,
+        dir: str | Path | None = None,
+        who: str | None = None,
+        *,
+        role: str = "client",
+        channel: str | None = None,
+    ) -> None:
+        self.folder = NetworkFolder.open(network_dir(dir))
+        org, _, identity = (who or self.folder.default_org()).partition("/")
+        self.org = org
+        self.identity_name = identity or role
+        self.credentials = self.folder.credentials(org, self.identity_name)
+        self.gateway = self.folder.connect(org, self.identity_name)
+        self.channel = self.gateway.channel(channel or self.folder.default_channel(org))
+
+    @property
+    def private_dir(self) -> Path:
+        """Where this organisation keeps what must not leave it."""
+        return self.folder.private_dir(self.org)
+
+    def contract(self, name: str) -> Contract:
+        return self.channel.contract(name)
+
+    def close(self) -> None:
+        self.gateway.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
