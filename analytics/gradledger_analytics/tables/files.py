@@ -1,0 +1,149 @@
+"""From a file's bytes to a grid of text cells, one grid row for each row of the file."""
+
+import csv
+import gzip
+import io
+import logging
+import re
+import zipfile
+import zlib
+from collections import Counter
+from pathlib import Path
+
+import polars as pl
+
+from gradledger_analytics.errors import InputError
+
+MAX_BYTES = 1 << 30
+MAX_COLUMNS = 20_000
+MAX_CELLS = 200_000_000
+SAMPLE_ROWS = 100
+SEPARATORS = "\t;|,"  # A comma loses ties, since it also stands in numbers and titles.
+
+log = logging.getLogger(__name__)
+
+
+def check_shape(rows: int, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(f"it has {columns:,} columns, and the limit is {MAX_COLUMNS:,}")
+    if rows * columns > MAX_CELLS:
+        raise InputError(f"it has {rows:,} rows of {columns:,} cells, and the limit is {MAX_CELLS:,} cells")
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"it holds more than the limit of {MAX_BYTES >> 20:,} MiB; split it")
+
+
+def read_bytes(path: Path) -> bytes:
+    """The file's content, unpacked if it is gzip."""
+    try:
+        _check_size(path.stat().st_size)
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if data.startswith(b"\x1f\x8b"):
+            _check_size(int.from_bytes(data[-4:], "little") if len(data) > MAX_BYTES >> 10 else 0)
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise InputError("the gzip data is damaged or cut short") from None
+    except OSError as error:
+        raise InputError(str(error.strerror).lower()) from None
+    _check_size(len(data))
+    return data
+
+
+def read_parquet(data: bytes) -> pl.DataFrame:
+    try:
+        scan = pl.scan_parquet(io.BytesIO(data))
+        check_shape(scan.select(pl.len()).collect().item(), scan.collect_schema().len())
+        return scan.collect()
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        raise InputError("the Parquet data is damaged or cut short") from None
+
+
+def sheet_grid(data: bytes, sheet: str | None) -> pl.DataFrame:
+    """The named sheet of a workbook, or else its first visible one with cells."""
+    import fastexcel
+
+    try:
+        _check_size(sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist()))
+        book = fastexcel.read_excel(data)
+        if sheet is not None and sheet not in book.sheet_names:
+            raise InputError(f"it has no sheet {sheet!r}, only {', '.join(map(repr, book.sheet_names))}")
+        for name in book.sheet_names if sheet is None else [sheet]:
+            cells = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
+            if cells.height and (sheet or cells.visible == "visible"):
+                break
+        else:
+            return pl.DataFrame()
+        if sheet is None and len(book.sheet_names) > 1:
+            log.warning("note: reading sheet %r, of %d sheets", name, len(book.sheet_names))
+        check_shape(cells.height, cells.width)
+        # The library rounds a number that it turns into text, so numbers come from a second reading.
+        exact = pl.DataFrame(book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float"))
+        shown = pl.DataFrame(cells)
+    except (zipfile.BadZipFile, fastexcel.FastExcelError):
+        raise InputError("it is not a readable xlsx workbook; save it again as xlsx or CSV") from None
+    return shown.select(
+        pl.when(text.cast(pl.Float64, strict=False) != numbers)
+        .then(numbers.cast(pl.String))
+        .otherwise(text)
+        .alias(text.name)
+        for text, numbers in zip(shown, exact, strict=True)
+    )
+
+
+def text_grid(data: bytes) -> tuple[pl.DataFrame, str]:
+    """The cells of delimited text, and its separator."""
+    try:
+        text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        row = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"row {row} is not UTF-8 text; save the file as 'CSV UTF-8' or xlsx") from None
+    head = text[: 1 << 20].split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS]
+    widths = {separator: _widths(head, separator) for separator in SEPARATORS}
+    separator = max(SEPARATORS, key=lambda separator: _agreement(widths[separator]))
+    if not _agreement(widths[separator]):
+        separator = ","
+    width = max(widths[separator], default=1)
+    check_shape(text.count("\n"), width)
+    if '"' in text and re.search(f'"(?<=[{separator}] ")', text):
+        return _loose_grid(text, separator), separator
+    try:
+        schema = {f"column {position}": pl.String for position in range(width)}
+        grid = pl.read_csv(
+            text.encode(), has_header=False, separator=separator, schema=schema, missing_columns="insert"
+        )
+    except pl.exceptions.PolarsError:
+        grid = _loose_grid(text, separator)
+    return grid, separator
+
+
+def _widths(lines: list[str], separator: str) -> list[int]:
+    records = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        return [len(record) for record in records if record]
+    except csv.Error:  # With this separator a whole line is one cell, past the module's limit.
+        return []
+
+
+def _agreement(widths: list[int]) -> int:
+    """How many rows share the commonest width, if the separator splits most rows at all."""
+    split = [width for width in widths if width > 1]
+    return max(Counter(split).values()) if 3 * len(split) > len(widths) else 0
+
+
+def _loose_grid(text: str, separator: str) -> pl.DataFrame:
+    """Polars reads only RFC 4180. The slower csv module also takes 5" nails, spaces and long rows."""
+    records: list[list[str]] = []
+    try:
+        records.extend(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True))
+    except csv.Error:
+        raise InputError(
+            f"row {len(records) + 1} has a quote that does not close at the end of its cell; "
+            'write a quote inside quotes as ""'
+        ) from None
+    width = max(map(len, records), default=0)
+    check_shape(len(records), width)
+    padded = [record + [""] * (width - len(record)) for record in records]
+    return pl.DataFrame(padded, schema={f"column {n}": pl.String for n in range(width)}, orient="row")

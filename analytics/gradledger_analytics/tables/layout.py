@@ -1,0 +1,129 @@
+"""Finding the header and the data in a grid of text cells."""
+
+import logging
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+
+import polars as pl
+
+from gradledger_analytics.errors import InputError
+from gradledger_analytics.tables.cells import MISSING
+from gradledger_analytics.tables.files import SAMPLE_ROWS
+from gradledger_analytics.tables.table import Table
+
+Row = Sequence[str | None]
+
+log = logging.getLogger(__name__)
+
+
+def tidy_name(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def check_names(names: Sequence[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InputError(f"{count} columns are named {name!r}; give each its own name")
+
+
+def split_grid(grid: pl.DataFrame, name: str) -> Table:
+    """The rows under the header, still as text. Only empty rows are left out without a note."""
+    if grid.is_empty():
+        raise InputError("it is empty")
+    grid = grid.select(pl.all().str.strip_chars().replace("", None))
+    kept = grid.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
+    rows = kept.arg_true() + 1
+    if len(rows) < grid.height:
+        grid = grid.filter(kept)
+    if grid.is_empty():
+        raise InputError("it is empty")
+    sample = grid.head(SAMPLE_ROWS).rows()
+    start = _find_header(sample)
+    header, below = sample[start], sample[start + 1 :]
+    if not below:
+        raise InputError("it has a header but no rows")
+    if _is_data(header, below[0]):
+        raise InputError(f"row {rows[start]} holds values, not names; put a name above every column")
+    if start:
+        log.warning("note: %s: the header is row %d; the rows above it are not data", name, rows[start])
+    has_units = _is_units(below[0], below[1:])
+    if has_units:
+        log.warning("note: %s: row %d holds units, not data", name, rows[start + 1])
+    body, rows = grid[start + 1 + has_units :], rows[start + 1 + has_units :]
+
+    last_named = max(position for position, cell in enumerate(header) if cell)
+    columns, units = [], {}
+    for position, (cell, values) in enumerate(zip(header, body, strict=True)):
+        if cell is None and values.null_count() == len(values):
+            continue
+        if position > last_named:
+            raise InputError(
+                f"row {rows[values.is_not_null().arg_true()[0]]} has more cells than the header has names; "
+                "name the column, or put quotes around a cell that holds the separator"
+            )
+        columns.append(values.alias(tidy_name(cell or f"column {position + 1}")))
+        if has_units and (unit := below[0][position]):
+            units[columns[-1].name] = unit.strip("()[]")
+    check_names([column.name for column in columns])
+    return Table(pl.DataFrame(columns), name, rows, units=units)
+
+
+def _is_number(cell: str | None) -> bool:
+    return cell is not None and re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", cell) is not None
+
+
+def _filled(row: Row) -> set[int]:
+    return {position for position, cell in enumerate(row) if cell}
+
+
+def _find_header(sample: Sequence[Row]) -> int:
+    """The first row that spans the table. Titles, export details and group names do not."""
+    lower = sample[len(sample) // 2 :]
+    counts = Counter(position for row in lower for position in _filled(row))
+    used = {position for position, count in counts.items() if 2 * count > len(lower)}
+    for start, row in enumerate(sample):
+        unnamed = used - _filled(row)
+        # A saved index has no name.
+        if len(unnamed) <= len(used) / 5 or (unnamed == {min(used)} and len(used) > 1):
+            return start + _is_group_names(sample[start : start + 3])
+    return 0
+
+
+def _is_group_names(rows: Sequence[Row]) -> bool:
+    """Whether the first row repeats a few names over the real header, which has numbers below it."""
+    if len(rows) < 3:
+        return False
+    groups, names = ([cell for cell in row if cell] for row in rows[:2])
+    return (
+        len(set(groups)) < len(groups) <= len(names) == len(set(names))
+        and not any(map(_is_number, names))
+        and any(map(_is_number, rows[2]))
+    )
+
+
+def _is_data(header: Row, first: Row) -> bool:
+    """Numbers can be names (0, 1, 2 or years), but then they rise steadily."""
+    if any(
+        _is_number(below) and not _is_number(cell) for cell, below in zip(header, first, strict=True) if cell
+    ):
+        return False
+    numbers = [float(cell.replace(",", ".")) for cell in header if cell and _is_number(cell)]
+    steps = [after - before for before, after in pairwise(numbers)]
+    counting = all(number.is_integer() for number in numbers) and len(set(steps)) <= 1
+    return any(step <= 0 for step in steps) or not (counting or len(steps) >= 8)
+
+
+def _is_units(row: Row, below: Sequence[Row]) -> bool:
+    """Whether a row has no number, and words above most of the columns that hold numbers."""
+    if not below or any(map(_is_number, row)):
+        return False
+    numeric = [cell for cell, *rest in zip(row, *below[:10], strict=True) if any(map(_is_number, rest))]
+    words = [
+        cell for cell in numeric if cell and cell not in MISSING and not re.match(r"[-+$€£]?[\d.,]{2}", cell)
+    ]
+    return len(words) >= max(2, len(numeric) / 3) or any(
+        re.fullmatch(r"[(\[].*[)\]]", word) for word in words
+    )
