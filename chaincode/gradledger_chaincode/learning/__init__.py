@@ -1,0 +1,1 @@
+"""The `learning` chaincode: small, deterministic and free of torch."""

@@ -1,0 +1,60 @@
+"""Typed reads of the chaincode's state."""
+
+from functools import lru_cache
+from typing import TypeVar
+
+from gradledger_chaincode.contract import ContractError, State
+from gradledger_chaincode.learning import keys
+from gradledger_chaincode.learning.records import (
+    Approval,
+    CoSignature,
+    Evaluation,
+    Job,
+    JobStatus,
+    Withdrawal,
+    agreed_release,
+)
+from gradledger_chaincode.learning.spec import Record
+
+R = TypeVar("R", bound=Record)
+
+# Every update reads its job, whose spec may list thousands of tensors.
+_parse_job = lru_cache(maxsize=32)(Job.from_bytes)
+
+
+def read(state: State, key: str, kind: type[R]) -> R | None:
+    value = state.get(key)
+    return kind.from_bytes(value) if value else None
+
+
+def read_under(state: State, prefix: str, kind: type[R]) -> dict[str, R]:
+    """The records under `prefix`, by the rest of their key."""
+    return {
+        key.removeprefix(prefix): kind.from_bytes(value) for key, value in state.range(*keys.under(prefix))
+    }
+
+
+def read_job(state: State, name: str) -> Job:
+    value = state.get(keys.job(name))
+    if not value:
+        raise ContractError(f"there is no job {name[:64]!r}; `gradledger job list` shows them")
+    return _parse_job(value)
+
+
+def read_status(state: State, name: str) -> JobStatus:
+    job = read_job(state, name)
+    approvals = read_under(state, keys.approval(name, ""), Approval)
+    withdrawals = read_under(state, keys.withdrawal(name, ""), Withdrawal)
+    cosignatures = read_under(state, keys.cosignature(name, ""), CoSignature)
+    release = agreed_release(job.spec, cosignatures.values())
+    started = len(approvals) == len(job.spec.graph)
+    doomed = len(job.spec.graph) - len(withdrawals) < job.spec.quorum if started else bool(withdrawals)
+    return JobStatus(
+        state="released" if release else "abandoned" if doomed else "running" if started else "pending",
+        job=job,
+        approvals=approvals,
+        withdrawals=withdrawals,
+        cosignatures=cosignatures,
+        evaluations=read_under(state, keys.evaluation(name, ""), Evaluation),
+        release=release,
+    )

@@ -1,0 +1,208 @@
+"""The records of the `learning` chaincode. `keys` says where each is stored."""
+
+import base64
+import hashlib
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
+from typing import Annotated, Literal
+
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import padding, rsa
+from pydantic import Field
+
+from gradledger_chaincode.learning.keys import Slot
+from gradledger_chaincode.learning.spec import (
+    MAX_PARTICIPANTS,
+    Count,
+    Digest,
+    JobSpec,
+    Name,
+    PrivacyCost,
+    Record,
+    Sha256,
+    Unit,
+)
+
+MAX_RECORD_BYTES = 1 << 17
+RSA_BITS = range(2048, 8193)
+PSS = padding.PSS(padding.MGF1(hashes.SHA256()), padding.PSS.DIGEST_LENGTH)
+MODEL = "model"
+
+SlotName = Annotated[str, Field(pattern=r"^[0-9]{7}/[01]/[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
+Metrics = Annotated[dict[Name, float], Field(max_length=32)]
+Reason = Literal["shape", "size", "not-finite", "digest", "unavailable"]
+
+
+def gradient_for(org: str) -> str:
+    """A manifest's name for the gradient taken at `org`'s model."""
+    return f"gradient:{org}"
+
+
+class UpdateKey(Record):
+    """An RSA public key whose signatures make an organisation's updates."""
+
+    public_key: Annotated[str, Field(max_length=2048)]
+    revoked: bool = False
+
+    @property
+    def id(self) -> str:
+        der = self.rsa.public_bytes(serialization.Encoding.DER, serialization.PublicFormat.PKCS1)
+        return hashlib.sha256(der).hexdigest()[:32]
+
+    @property
+    def rsa(self) -> rsa.RSAPublicKey:
+        return _load_rsa(self.public_key)
+
+
+@lru_cache(maxsize=1024)
+def _load_rsa(pem: str) -> rsa.RSAPublicKey:
+    key = serialization.load_pem_public_key(pem.encode())
+    if not isinstance(key, rsa.RSAPublicKey) or key.key_size not in RSA_BITS:
+        raise ValueError("not an RSA key of an accepted size")
+    return key
+
+
+class Endpoint(Record):
+    """Where an organisation serves its tensors."""
+
+    host: Annotated[str, Field(pattern=r"^[A-Za-z0-9:][A-Za-z0-9.:-]{0,252}$")]
+    port: Annotated[int, Field(ge=1, le=65535)]
+
+
+class DataSet(Record):
+    name: Name
+    version: Annotated[int, Field(ge=1, lt=10**7)]
+    fingerprint: Digest
+    purpose: Annotated[str, Field(max_length=500)]
+    unit: Unit
+    lifetime: PrivacyCost
+    allows_privacy_off: bool
+
+
+class Budget(Record):
+    """What a data set's approvals have reserved, over all its versions."""
+
+    version: int
+    reserved: PrivacyCost = Field(default_factory=PrivacyCost)
+
+
+class Job(Record):
+    spec: JobSpec
+    creator: str
+    tx_id: str
+
+
+class Approval(Record):
+    job: Name
+    spec: Sha256
+    dataset: Name
+    version: Count
+    rows: Count
+
+
+class Withdrawal(Record):
+    job: Name
+    started: bool
+
+
+class Spending(Record):
+    """All that the sender's accountant has counted in this job, up to and including this record."""
+
+    steps: Count
+    noise_multiplier: float
+    sample_rate: float
+    epsilon_e6: Count
+
+
+class Rejection(Record):
+    slot: SlotName
+    reason: Reason
+
+
+Rejections = Annotated[tuple[Rejection, ...], Field(max_length=MAX_PARTICIPANTS)]
+
+
+class Manifest(Record):
+    format: Literal[1] = 1
+    job: Name
+    spec: Sha256
+    round: Count
+    phase: Count
+    org: Name
+    dataset_version: Count
+    tensors: Annotated[dict[str, Digest], Field(min_length=1, max_length=MAX_PARTICIPANTS)]
+    parents: Annotated[tuple[SlotName, ...], Field(max_length=MAX_PARTICIPANTS)] = ()
+    rejected: Rejections = ()
+    metrics: Metrics = {}
+    spent: Spending | None = None
+
+    @property
+    def slot(self) -> Slot:
+        return Slot(self.round, self.phase, self.org)
+
+
+class Update(Record):
+    """A manifest's exact text, and the RSA-PSS signature over it in base 64."""
+
+    signed: str
+    key_id: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+    signature: Annotated[str, Field(max_length=1400)]
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return Manifest.from_bytes(self.signed)
+
+    def verify(self, key: UpdateKey) -> None:
+        """Raises `InvalidSignature`, or `ValueError` if the signature is not base 64."""
+        key.rsa.verify(
+            base64.b64decode(self.signature, validate=True), self.signed.encode(), PSS, hashes.SHA256()
+        )
+
+
+class Release(Record):
+    """Whose final updates count, the block that holds the last of them, and the model that they make."""
+
+    finals: Annotated[tuple[Name, ...], Field(max_length=MAX_PARTICIPANTS)]
+    block: Count
+    block_hash: Sha256
+    model: Digest
+
+
+class CoSignature(Record):
+    job: Name
+    release: Release
+    rejected: Rejections = ()
+
+
+class Evaluation(Record):
+    """How the released model does on one organisation's own held-out rows."""
+
+    job: Name
+    model: Digest
+    metrics: Metrics
+    spent: Spending | None = None
+
+
+def agreed_release(spec: JobSpec, cosignatures: Iterable[CoSignature]) -> Release | None:
+    """The release that a majority of the participants signed, if there is one."""
+    votes = Counter(cosignature.release for cosignature in cosignatures)
+    return next((release for release, count in votes.items() if count >= spec.majority), None)
+
+
+def release_weights(spec: JobSpec, approvals: dict[str, Approval]) -> dict[str, int]:
+    return {
+        org: approval.rows if spec.release_weights == "rows" else 1 for org, approval in approvals.items()
+    }
+
+
+class JobStatus(Record):
+    """A job's standing, derived from its records."""
+
+    state: Literal["pending", "running", "released", "abandoned"]
+    job: Job
+    approvals: dict[str, Approval]
+    withdrawals: dict[str, Withdrawal]
+    cosignatures: dict[str, CoSignature]
+    evaluations: dict[str, Evaluation]
+    release: Release | None

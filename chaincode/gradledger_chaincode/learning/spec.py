@@ -1,0 +1,136 @@
+"""The terms of a job, which every participant approves by digest."""
+
+import hashlib
+from functools import cached_property
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+
+from gradledger_chaincode.learning.keys import Slot
+
+MAX_SPEC_BYTES = 1 << 20
+MAX_PARTICIPANTS = 256
+MAX_ROUNDS = 1_000_000
+MAX_TENSORS = 8192
+# Budgets are whole numbers of these units, so that every endorser adds them alike.
+EPSILON_UNIT = 10**6
+DELTA_UNIT = 10**12
+
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
+Digest = Annotated[str, Field(pattern=r"^blake3:[0-9a-f]{64}$")]
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+Count = Annotated[int, Field(ge=0, lt=2**53)]
+Algorithm = Literal["consensus", "gradient-exchange", "diffusion", "gradient-momentum", "fedavg"]
+Dtype = Literal["F64", "F32", "F16", "BF16", "I64", "I32", "I16", "I8", "U8", "BOOL"]
+Unit = Literal["row", "person"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json().encode()
+
+    @classmethod
+    def from_bytes(cls, data: bytes | str) -> Self:
+        return cls.model_validate_json(data, strict=True)
+
+
+class PrivacyCost(Record):
+    """An (epsilon, delta) pair, in millionths and trillionths."""
+
+    epsilon_e6: Count = 0
+    delta_e12: Count = 0
+
+    @property
+    def epsilon(self) -> float:
+        return self.epsilon_e6 / EPSILON_UNIT
+
+    @property
+    def delta(self) -> float:
+        return self.delta_e12 / DELTA_UNIT
+
+
+class Privacy(PrivacyCost):
+    """What the job may spend of each participant's data set, and what one protected unit is."""
+
+    epsilon_e6: Annotated[Count, Field(gt=0)]
+    delta_e12: Annotated[int, Field(gt=0, lt=DELTA_UNIT)]
+    unit: Unit = "row"
+
+
+class TensorSpec(Record):
+    name: Annotated[str, Field(min_length=1, max_length=256)]
+    dtype: Dtype
+    shape: Annotated[tuple[Count, ...], Field(max_length=16)]
+
+
+class JobSpec(Record):
+    format: Literal[1] = 1
+    name: Name
+    # Makes the digest, which every manifest signs, unique to this job on this channel.
+    nonce: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+    graph: Annotated[dict[Name, tuple[Name, ...]], Field(min_length=2, max_length=MAX_PARTICIPANTS)]
+    auditors: Annotated[tuple[Name, ...], Field(max_length=MAX_PARTICIPANTS)] = ()
+    algorithm: Algorithm
+    rounds: Annotated[int, Field(ge=1, le=MAX_ROUNDS)]
+    quorum: int
+    deadline_ms: Annotated[Count, Field(gt=0)]
+    privacy: Privacy | None
+    release_rule: Literal["bounded-mean-1"] = "bounded-mean-1"
+    release_weights: Literal["equal", "rows"] = "equal"
+    retention: Literal["final", "all"] = "final"
+    tensors: Annotated[tuple[TensorSpec, ...], Field(min_length=1, max_length=MAX_TENSORS)]
+    initial: Digest
+    start_from: Name | None = None
+    # Model, data and training settings. Participants read them; the contract does not.
+    settings: dict[str, JsonValue] = {}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        check_graph(self.graph)
+        if not self.majority <= self.quorum <= len(self.graph):
+            raise ValueError(f"quorum: must be from {self.majority} (a majority) to {len(self.graph)}")
+        if len({tensor.name for tensor in self.tensors} - {"__metadata__"}) != len(self.tensors):
+            raise ValueError("tensors: names must differ")
+        return self
+
+    @cached_property
+    def digest(self) -> str:
+        """SHA-256 of the canonical bytes, the only form that the contract accepts."""
+        return hashlib.sha256(self.to_bytes()).hexdigest()
+
+    @cached_property
+    def participants(self) -> tuple[str, ...]:
+        return tuple(sorted(self.graph))
+
+    @property
+    def majority(self) -> int:
+        return len(self.graph) // 2 + 1
+
+    @property
+    def phases(self) -> int:
+        """Commits by each organisation in a round."""
+        return 2 if self.algorithm in ("gradient-exchange", "diffusion") else 1
+
+    def final_slot(self, org: str) -> Slot:
+        """The final update follows the last round."""
+        return Slot(self.rounds + 1, 0, org)
+
+    def has_slot(self, slot: Slot) -> bool:
+        in_a_round = 1 <= slot.round <= self.rounds and 0 <= slot.phase < self.phases
+        return slot.org in self.graph and (in_a_round or slot == self.final_slot(slot.org))
+
+
+def check_graph(graph: dict[str, tuple[str, ...]]) -> None:
+    for org, neighbours in graph.items():
+        if org in neighbours or len(set(neighbours)) != len(neighbours):
+            raise ValueError(f"topology: {org} lists itself, or a neighbour twice")
+        for neighbour in neighbours:
+            if org not in graph.get(neighbour, ()):
+                raise ValueError(f"topology: {org} lists {neighbour}, which does not list it back")
+    reached = [min(graph)]
+    for org in reached:
+        reached += [neighbour for neighbour in graph[org] if neighbour not in reached]
+    if cut_off := sorted(graph.keys() - set(reached)):
+        raise ValueError(f"topology: no path joins {reached[0]} to {', '.join(cut_off)}")

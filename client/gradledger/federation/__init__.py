@@ -1,0 +1,1 @@
+"""Taking part in a job: rounds, the tensor exchange, the ledger and recovery. Knows nothing of torch."""

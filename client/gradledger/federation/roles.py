@@ -1,0 +1,78 @@
+"""What the round loop asks of an algorithm and of a learner."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from gradledger.tensors.digests import Buffer
+from gradledger.tensors.layout import Array, Vector
+from gradledger_chaincode.learning.records import Spending
+
+# People who withdrew their consent: a column's name, and its values whose rows must go.
+Excluded = Mapping[str, Sequence[str]]
+
+
+@dataclass
+class Node:
+    """An algorithm's whole state. It is saved with each update, and restored after a crash."""
+
+    round: int
+    weights: Vector
+    memory: dict[str, Vector] = field(default_factory=dict)
+
+
+@dataclass
+class Inbox:
+    """What neighbours sent in the phase before, by sender: committed, of the right shape, and finite.
+
+    The absent and the rejected are missing. The next phase reuses the vectors' memory: a phase may
+    overwrite them, and must copy what it keeps.
+    """
+
+    models: dict[str, Vector] = field(default_factory=dict)
+    gradients: dict[str, Vector] = field(default_factory=dict)
+
+
+@dataclass
+class Outbox:
+    """A model for all neighbours, and gradients by recipient. With neither, the node's weights are sent."""
+
+    model: Vector | None = None
+    gradients: dict[str, Vector] = field(default_factory=dict)
+
+
+class Algorithm(Protocol):
+    @property
+    def phases(self) -> Sequence[Callable[[Node, Inbox], Outbox]]:
+        """One commit each. After missed rounds, the first phase gets the neighbours' latest inbox."""
+
+    def finish(self, node: Node, inbox: Inbox) -> Vector:
+        """The final update, from the last phase's inbox."""
+
+    def rejoin(self, node: Node, inbox: Inbox) -> None:
+        """Bring a node that missed rounds up to its neighbours' latest models."""
+
+
+class Learner(Protocol):
+    """The owner of the private rows. Whatever it returns may leave the organisation."""
+
+    def counters(self) -> Mapping[str, Array]:
+        """The model's tensors that are not floating-point."""
+
+    def metrics(self, weights: Vector, round: int) -> dict[str, float]:
+        """To publish with this round's first update; often empty."""
+
+    def evaluate(self, model: Buffer) -> dict[str, float] | None:
+        """Metrics of the release on held-out rows, to publish once; None without such rows."""
+
+    def spent(self) -> Spending | None:
+        """Everything drawn so far; None with privacy off."""
+
+    def checkpoint(self) -> bytes:
+        """Private state, such as the optimiser's. Never the noise stream's."""
+
+    def restore(self, checkpoint: bytes | None, spent: Spending | None) -> None:
+        """Continue after a crash. `spent` may be newer than the checkpoint, which may be lost."""
+
+    def exclude(self, excluded: Excluded) -> None:
+        """Use none of these people's rows from now on."""

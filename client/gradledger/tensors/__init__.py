@@ -1,0 +1,1 @@
+"""Tensors as bytes: their layout, digests and the release rule. NumPy only, so that an audit needs no torch."""
