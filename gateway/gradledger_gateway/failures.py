@@ -1,0 +1,72 @@
+"""Reading a failed gRPC call. Fabric's status codes overlap, so its messages decide."""
+
+import re
+
+import grpc
+from fabric_protos.gateway import gateway_pb2
+
+from gradledger_gateway.errors import Busy, Detail, GatewayError, Refused, Rejected, Unavailable
+
+MAX_MESSAGE_CHARACTERS = 2000
+
+_REFUSAL = re.compile(r"(?:evaluate call to endorser returned error: )?chaincode response \d+, (.*)")
+_BUSY = re.compile(r"too many requests for|Concurrent RPC limit")
+_OUTAGE = re.compile(
+    r"no combination of peers|no peers available|no endorsers found|failed to select a set of endorsers"
+    r"|could not launch chaincode|chaincode stream terminated|timeout expired|context (deadline|canceled)"
+    r"|code = (Unavailable|DeadlineExceeded|Canceled)"
+)
+# Any other code may come from a broken connection, and so proves nothing.
+_VERDICTS = {
+    grpc.StatusCode.ABORTED,
+    grpc.StatusCode.FAILED_PRECONDITION,
+    grpc.StatusCode.INVALID_ARGUMENT,
+    grpc.StatusCode.NOT_FOUND,
+    grpc.StatusCode.OUT_OF_RANGE,
+    grpc.StatusCode.PERMISSION_DENIED,
+    grpc.StatusCode.RESOURCE_EXHAUSTED,
+    grpc.StatusCode.UNAUTHENTICATED,
+    grpc.StatusCode.UNIMPLEMENTED,
+}
+
+
+def explain(error: grpc.RpcError, address: str, org: str, tx_id: str = "") -> GatewayError:
+    """The error to raise for a call that failed at the peer of `org` at `address`."""
+    summary = one_line(error.details() or error.code().name)
+    relayed = _relayed_details(error)
+    details = relayed or [Detail(address, org, summary)]
+    for detail in sorted(details, key=lambda detail: detail.org != org):
+        if refusal := _REFUSAL.match(detail.message):
+            return Refused(refusal[1], detail, tx_id, details)
+
+    if summary.startswith(("failed to connect to all addresses", "errors resolving", "DNS resolution")):
+        cause = summary.rpartition("last error: ")[2]
+        advice = "is the network up?" if "refused" in cause else "check its address and certificate"
+        return Unavailable(f"cannot reach the peer at {address}: {advice} ({cause})", tx_id, details)
+
+    said = "".join(f"; {detail.address} ({detail.org}): {detail.message}" for detail in relayed)
+    message = f"{address}: {summary.removesuffix(', see attached details for more info')}{said}"
+    if _BUSY.search(message):
+        return Busy(message, tx_id, details)
+    if _OUTAGE.search(message) or error.code() not in _VERDICTS:
+        return Unavailable(message, tx_id, details)
+    return Rejected(message, tx_id, details)
+
+
+def one_line(text: str) -> str:
+    """Another party's words, cut short and with nothing that a terminal would obey."""
+    return "".join(letter if letter.isprintable() else " " for letter in text[:MAX_MESSAGE_CHARACTERS])
+
+
+def _relayed_details(error: grpc.RpcError) -> list[Detail]:
+    """Unpack the `google.rpc.Status` trailer by field number: its package needs a newer protobuf."""
+    from google.protobuf import any_pb2, empty_pb2, unknown_fields
+
+    trailers: dict[str, bytes] = dict(error.trailing_metadata() or ())  # type: ignore[arg-type]
+    status = empty_pb2.Empty.FromString(trailers.get("grpc-status-details-bin", b""))
+    details = []
+    for field in unknown_fields.UnknownFieldSet(status):  # type: ignore[attr-defined]
+        detail = gateway_pb2.ErrorDetail()
+        if field.field_number == 3 and any_pb2.Any.FromString(field.data).Unpack(detail):
+            details.append(Detail(*map(one_line, (detail.address, detail.msp_id, detail.message))))
+    return details
