@@ -1,0 +1,67 @@
+"""One identity's keys and certificates, in the layout that Fabric's own programs read."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import cast
+
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+from gradledger_gateway import Identity
+
+
+def load_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    return cast(ec.EllipticCurvePrivateKey, load_pem_private_key(path.read_bytes(), None))
+
+
+def load_certificate(path: Path) -> x509.Certificate:
+    return x509.load_pem_x509_certificate(path.read_bytes())
+
+
+@dataclass(frozen=True)
+class Credentials:
+    org: str
+    path: Path
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def msp_dir(self) -> Path:
+        return self.path / "msp"
+
+    @property
+    def certificate_path(self) -> Path:
+        return self.msp_dir / "signcerts" / "cert.pem"
+
+    @property
+    def key_path(self) -> Path:
+        return self.msp_dir / "keystore" / "key.pem"
+
+    @property
+    def tls_certificate_path(self) -> Path:
+        return self.path / "tls" / "cert.pem"
+
+    @property
+    def tls_key_path(self) -> Path:
+        return self.path / "tls" / "key.pem"
+
+    @property
+    def tls_ca_path(self) -> Path:
+        return self.msp_dir / "tlscacerts" / "ca.pem"
+
+    @property
+    def certificate(self) -> x509.Certificate:
+        return load_certificate(self.certificate_path)
+
+    @property
+    def role(self) -> str:
+        [unit] = self.certificate.subject.get_attributes_for_oid(x509.NameOID.ORGANIZATIONAL_UNIT_NAME)
+        return str(unit.value)
+
+    @cached_property
+    def identity(self) -> Identity:
+        return Identity(self.org, self.certificate_path.read_bytes(), load_key(self.key_path))

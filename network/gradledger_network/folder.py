@@ -1,0 +1,165 @@
+"""A network's folder on one host: the public topology, and the keys of the members who work here."""
+
+import base64
+import json
+from collections.abc import Collection
+from dataclasses import asdict
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from fabric_protos.common import common_pb2
+
+from gradledger_gateway import Endpoint, Gateway
+from gradledger_gateway.files import write_atomically
+from gradledger_network.credentials import Credentials
+from gradledger_network.errors import InputError
+from gradledger_network.topology import ChannelInfo, Member, Node, Topology, check_version
+
+if TYPE_CHECKING:
+    from gradledger_network.spec import NetworkSpec
+
+
+class NetworkFolder:
+    """Reads the disk at each call, so a long-lived process sees members that were added since it started."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).absolute()
+        self._topology_path = self.path / "network.json"
+
+    @staticmethod
+    def create(path: str | Path, spec: "NetworkSpec", only: Collection[str] = ()) -> "NetworkFolder":
+        """Make the keys of the members in `only`, or of all."""
+        from gradledger_network.founding import found
+
+        return found(Path(path), spec, only)
+
+    @classmethod
+    def open(cls, path: str | Path) -> Self:
+        folder = cls(path)
+        if not folder.exists():
+            raise InputError(f"{path} holds no network: run `gradledger network init`, or give --dir")
+        _ = folder.topology  # Refuse a newer format before anything acts on it.
+        return folder
+
+    def exists(self) -> bool:
+        return self._topology_path.is_file()
+
+    @property
+    def topology(self) -> Topology:
+        return _parse(self._topology_path.read_bytes(), self._topology_path)
+
+    def save(self, topology: Topology) -> None:
+        write_atomically(self._topology_path, json.dumps(asdict(topology), indent=1).encode())
+
+    def member(self, name: str) -> Member:
+        members = self.topology.members
+        if name not in members:
+            raise InputError(f"this folder knows no organisation {name}, only {', '.join(members)}")
+        return members[name]
+
+    def channel(self, name: str) -> ChannelInfo:
+        channels = self.topology.channels
+        if name not in channels:
+            raise InputError(f"this folder knows no channel {name}, only {', '.join(channels) or 'none yet'}")
+        return channels[name]
+
+    def channels(self, org: str | None = None) -> list[str]:
+        """The channels of `org`, or of any member whose keys are here."""
+        wanted = {org} if org else set(self.local_members())
+        return [name for name, channel in self.topology.channels.items() if wanted & set(channel.members)]
+
+    def default_channel(self, org: str) -> str:
+        for name in self.channels(org):
+            return name
+        raise InputError(
+            f"{org} is in no channel: once it is added, run `gradledger network join INVITATION`"
+        )
+
+    def organisations(self, channel: str) -> list[str]:
+        """Those who write and vote, as of the last configuration that this folder saw."""
+        return list(self.channel(channel).organisations)
+
+    def auditors(self, channel: str) -> list[str]:
+        return list(self.channel(channel).auditors)
+
+    def genesis(self, channel: str) -> common_pb2.Block:
+        info = self.channel(channel)
+        if not info.genesis:
+            missing = ", ".join(name for name in info.members if name not in self.topology.members)
+            raise InputError(
+                f"{channel} lacks the bundles of {missing}: run `gradledger network join BUNDLE`"
+            )
+        return common_pb2.Block.FromString(base64.b64decode(info.genesis))
+
+    def nodes(self, org: str | None = None) -> list[Node]:
+        members = [self.member(org)] if org else self.topology.members.values()
+        return [node for member in members for node in member.nodes]
+
+    def local_nodes(self) -> list[Node]:
+        """The nodes that this host runs."""
+        return [node for org in self.local_orgs() for node in self.nodes(org)]
+
+    def peers(self, channel: str) -> list[Node]:
+        return [node for org in self.organisations(channel) for node in self.member(org).peers]
+
+    def orderers(self, channel: str) -> list[Node]:
+        """An orderer sees every block, so only members' orderers serve a channel."""
+        return [node for org in self.organisations(channel) for node in self.member(org).orderers]
+
+    def tls_roots(self, org: str | None = None) -> bytes:
+        """The TLS CA of `org`, or those of all members, in PEM."""
+        members = [self.member(org)] if org else self.topology.members.values()
+        return "".join(member.tls_ca for member in members).encode()
+
+    def local_members(self) -> list[str]:
+        """Organisations and auditors whose keys are here."""
+        return [name for name in self.topology.members if self.private_dir(name).is_dir()]
+
+    def local_orgs(self) -> list[str]:
+        """As `local_members`, without auditors."""
+        return [name for name in self.local_members() if not self.member(name).auditor]
+
+    def default_org(self) -> str:
+        names = self.local_orgs() or self.local_members()
+        if len(names) != 1:
+            raise InputError(f"say who is acting with --as: {', '.join(self.local_members())}")
+        return names[0]
+
+    def private_dir(self, org: str) -> Path:
+        return self.path / "private" / org
+
+    def data_dir(self, node: Node) -> Path:
+        """Where a node keeps its ledger and its generated configuration."""
+        return self.private_dir(node.org) / "nodes" / node.name
+
+    def identities(self, org: str) -> list[str]:
+        if org not in self.local_members():
+            raise InputError(f"this folder has no keys of {org}, only of {', '.join(self.local_members())}")
+        return sorted(path.name for path in self.private_dir(org).glob("identities/*"))
+
+    def credentials(self, org: str, name: str = "client") -> Credentials:
+        """`admin`, `client`, an enrolled name or a node's name."""
+        names = self.identities(org)
+        if name not in names:
+            raise InputError(f"{org} has no identity {name}, only {', '.join(names)}")
+        return Credentials(org, self.private_dir(org) / "identities" / name)
+
+    def endpoint(self, node: Node) -> Endpoint:
+        return Endpoint(node.address, self.tls_roots(node.org))
+
+    def connect(self, org: str, identity: str = "client", channel: str | None = None) -> Gateway:
+        """Connect to the organisation's own peers. An auditor has none, and uses those of the channel."""
+        signer = self.credentials(org, identity).identity
+        peers = self.member(org).peers or self.peers(channel or self.default_channel(org))
+        return Gateway([self.endpoint(peer) for peer in peers], signer)
+
+
+@lru_cache(maxsize=8)
+def _parse(data: bytes, path: Path) -> Topology:
+    try:
+        document = json.loads(data)
+        check_version(document["version"], path)
+        return Topology.from_document(document)
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise InputError(f"{path} is damaged: restore it from a backup") from None

@@ -1,0 +1,92 @@
+"""Starting and stopping a folder's nodes, on whichever runtime it uses."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+
+from gradledger_gateway.files import write_atomically
+from gradledger_network.errors import InputError
+from gradledger_network.folder import NetworkFolder
+from gradledger_network.ports import require_free
+from gradledger_network.processes import Processes
+
+# Each module has `start(folder, *, tied)`, which starts whatever is not running and returns once it serves.
+RUNTIMES = {
+    "embedded": "gradledger_network.embedded.runtime",
+    "fabric": "gradledger_network.fabric.runtime",
+    "docker": "gradledger_network.fabric.docker",
+}
+
+
+def current(folder: NetworkFolder) -> str | None:
+    """The runtime that holds this folder's ledger, if it has ever been up."""
+    path = folder.path / "runtime"
+    return path.read_text() if path.exists() else None
+
+
+def up(folder: NetworkFolder, runtime: str | None = None, *, tied: bool = False) -> None:
+    """Start this host's nodes. If that fails, stop those that were started. Tied nodes die with the caller."""
+    with _locked(folder):
+        runtime = _choose(folder, runtime)
+        processes = Processes(folder.path)
+        before = processes.running()
+        if not before and current(folder) != "docker":
+            require_free(folder.local_nodes())
+        first = current(folder) is None
+        # Recorded first, so that `down` finds the nodes even if we are killed.
+        write_atomically(folder.path / "runtime", runtime.encode())
+        try:
+            import_module(RUNTIMES[runtime]).start(folder, tied=tied)
+        except BaseException:
+            processes.stop(set(processes.names()) - set(before))
+            if first:
+                (folder.path / "runtime").unlink()
+            raise
+
+
+def down(folder: NetworkFolder) -> None:
+    """Stop what `up` started. The ledger stays."""
+    if current(folder) == "docker":
+        import_module(RUNTIMES["docker"]).stop(folder)
+    Processes(folder.path).stop()
+
+
+def stop_node(folder: NetworkFolder, name: str, *, kill: bool = False) -> None:
+    """Stop one Fabric node by its name, or the whole embedded network as `embedded`."""
+    processes = Processes(folder.path)
+    if name not in processes.names():
+        raise InputError(f"{name} is not one of this host's processes: {', '.join(processes.names())}")
+    processes.stop([name], kill=kill)
+
+
+def start_node(folder: NetworkFolder, name: str, *, tied: bool = False) -> None:
+    """Start what `stop_node` stopped, without waiting for it to serve."""
+    Processes(folder.path).restart(name, tied=tied)
+
+
+def _choose(folder: NetworkFolder, asked: str | None) -> str:
+    used = current(folder)
+    remote = [node.org for node in folder.nodes() if node.org not in folder.local_orgs()]
+    runtime = asked or used or ("fabric" if remote else "embedded")
+    if runtime not in RUNTIMES:
+        raise InputError(f"there is no runtime {runtime}: choose from {', '.join(RUNTIMES)}")
+    if used and runtime != used:
+        raise InputError(f"this folder's ledger is on the {used} runtime: give another --dir for {runtime}")
+    if not folder.local_nodes():
+        raise InputError("this folder has no nodes to start: an auditor reads from the organisations' peers")
+    for org in folder.local_orgs() if not folder.channels() else ():
+        folder.default_channel(org)
+    for channel in folder.channels():
+        folder.genesis(channel)
+    if runtime == "embedded" and remote:
+        raise InputError(f"the embedded runtime needs the keys of {remote[0]} too: use --runtime fabric")
+    return runtime
+
+
+@contextmanager
+def _locked(folder: NetworkFolder) -> Iterator[None]:
+    """Two `up`s at once would each start every node."""
+    with (folder.path / ".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
