@@ -1,0 +1,31 @@
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gradledger.cli.options import Json, show
+
+app = typer.Typer()
+
+
+@app.command()
+def audit(
+    export: Annotated[Path, typer.Argument(help="An export, or any Fabric channel's blocks/N.block.")],
+    genesis: Annotated[
+        str | None, typer.Option(metavar="HASH", help="The hash that block 0 must have.")
+    ] = None,
+    head: Annotated[
+        str | None, typer.Option(metavar="HASH", help="A hash that the chain must reach.")
+    ] = None,
+    against: Annotated[
+        Path | None, typer.Option(metavar="EXPORT", help="Another organisation's export, to find a fork.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Verify an export offline. Exits 1 if anything in it is wrong."""
+    from gradledger.audit import audit
+
+    report = audit(export, genesis=genesis, head=head, against=against, processes=os.cpu_count() or 1)
+    show(report.to_json() if as_json else None, as_json, report.__str__)
+    raise typer.Exit(0 if report.ok else 1)
