@@ -1,0 +1,63 @@
+"""The functions of the `analytics` chaincode. Importing this loads no numerical library."""
+
+from collections.abc import Callable
+
+from pydantic import ValidationError
+
+from gradledger_analytics.errors import InputError
+from gradledger_chaincode.analytics import queries
+from gradledger_chaincode.analytics.findings import Finding, finding_key
+from gradledger_chaincode.contract import ROLES, Context, Contract, ContractError, describe_invalid
+
+MEMBERS = ("client", "admin")
+
+contract = Contract("analytics", collections=lambda org: [f"samples-{org}"])
+
+
+@contract.function(*ROLES, "member")
+def ping(context: Context) -> bytes:
+    return b"pong"
+
+
+@contract.function(*MEMBERS)
+def query(context: Context, name: bytes) -> bytes:
+    """Answer a query over the tables and options in the transient data."""
+    return _privately(context, lambda: queries.answer(name.decode(), *queries.unpack(context.transient)))
+
+
+@contract.function(*MEMBERS)
+def record_finding(context: Context, record: bytes) -> None:
+    finding = Finding.model_validate_json(record)
+    key = finding_key(context.caller.org, finding.id)
+    if context.state.get(key):
+        raise ContractError(f"finding {finding.id} is already recorded")
+    context.state.put(key, finding.to_bytes())
+
+
+@contract.function(*ROLES)
+def get_finding(context: Context, org: bytes, finding_id: bytes) -> bytes | None:
+    return context.state.get(finding_key(org.decode(), finding_id.decode()))
+
+
+def _require_own_peer(context: Context) -> None:
+    if context.caller.org != context.peer_org:
+        raise ContractError(
+            f"{context.caller.org} is not a member of {context.peer_org}'s collection: "
+            "a peer serves samples and queries only to its own organisation"
+        )
+
+
+def _privately(context: Context, work: Callable[[], bytes]) -> bytes:
+    """Reply with `{"result": ...}` or `{"refusal": ...}`.
+
+    A peer logs a chaincode's errors, and a refusal may quote the input, so it travels as a success.
+    """
+    _require_own_peer(context)
+    try:
+        result = work()
+        queries.check_size("the result", len(result))
+    except InputError as error:
+        return queries.encode({"refusal": str(error)})
+    except ValidationError as error:
+        return queries.encode({"refusal": describe_invalid(error)})
+    return b'{"result":%b}' % result
