@@ -76,7 +76,9 @@ def audit(
 
 
 def _own_rules(export: Export) -> list[Rules]:
-    return []
+    from gradledger.audit.learning import LearningRules  # Not at the top: worker processes do not need it.
+
+    return [LearningRules(export.objects_dir)]
 
 
 def _pin(name: str, value: str | None) -> str | None:

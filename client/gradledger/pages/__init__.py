@@ -12,7 +12,10 @@ from gradledger_gateway.files import write_atomically
 
 _STYLE = Path(__file__).with_name("style.css").read_text(encoding="utf-8")
 _STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
-POLICY = f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; img-src data:; form-action 'self'; base-uri 'none'"
+POLICY = (
+    f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; "
+    "img-src data:; form-action 'self'; base-uri 'none'"
+)
 
 environment = Environment(
     loader=FileSystemLoader(Path(__file__).parents[1]),

@@ -1,0 +1,131 @@
+"""Checks 14 to 16: an export's tensors against the ledger. Files are mapped, never loaded whole."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from gradledger.audit.report import Report
+from gradledger.errors import GradledgerError
+from gradledger.tensors.digests import Buffer, digest_of, digest_of_file, object_name
+from gradledger.tensors.layout import BadTensors, Layout
+from gradledger.tensors.release import make_release
+from gradledger_chaincode.contract import State
+from gradledger_chaincode.learning import keys
+from gradledger_chaincode.learning.reads import read
+from gradledger_chaincode.learning.records import MODEL, JobStatus, Update, release_weights
+
+
+@dataclass
+class TensorVerdict:
+    release: Literal["recomputed", "failed", "unchecked"] = "unchecked"
+    in_mean: list[str] | None = None
+    per_round: Counter[str] = field(default_factory=Counter)  # verified, pruned, not_exported or missing
+
+
+def relied_on(status: JobStatus, state: State) -> dict[str, str]:
+    """The digests that a job's verdict needs, by what each is."""
+    spec = status.job.spec
+    digests = {"initial weights": spec.initial}
+    if status.release:
+        for org in status.release.finals:
+            if update := read(state, keys.update(spec.name, spec.final_slot(org)), Update):
+                digests[_final_of(org)] = update.manifest.tensors[MODEL]
+        digests["release"] = status.release.model
+    return digests
+
+
+def _final_of(org: str) -> str:
+    return f"final update of {org}"
+
+
+class Objects:
+    """The `objects/` folder, given what every job relies on."""
+
+    def __init__(self, folder: Path, needs: Iterable[dict[str, str]], report: Report) -> None:
+        self.folder, self.report = folder, report
+        self.present = {path.name for path in folder.glob("[!.]*")}
+        self.intact = {name for name in sorted(self.present) if self._matches_name(name)}
+        # Jobs can share a tensor, so one that a complete job accounts for says nothing of another job.
+        sets = [set(map(object_name, need.values())) for need in needs]
+        self.unexplained = self.present.difference(*(names for names in sets if names <= self.present))
+        self.unclaimed = self.present.difference(*sets)
+        self.has_round_tensors = bool(self.unclaimed)
+
+    def _matches_name(self, name: str) -> bool:
+        """Check 14."""
+        path = self.folder / name
+        try:
+            if path.is_file() and object_name(digest_of_file(path)) == name:
+                return True
+            problem = "its content does not match the digest in its name"
+        except OSError as error:
+            problem = f"it cannot be read: {error.strerror or error}"
+        self.report.fail(14, problem, place=f"objects/{name}")
+        return False
+
+    def check_release(self, status: JobStatus, need: dict[str, str], verdict: TensorVerdict) -> None:
+        """Checks 15 and 16."""
+        job, names = status.job.spec.name, {what: object_name(digest) for what, digest in need.items()}
+        absent = {what: name for what, name in names.items() if name not in self.present}
+        if absent and self.unexplained.isdisjoint(names.values()):
+            self.report.unchecked.append(f"the release of {job}, since the export holds none of its tensors")
+            return
+        verdict.release = "failed"
+        for what, name in absent.items():
+            self.report.fail(15, f"missing: it is {job}'s {what}", place=f"objects/{name}")
+        if self.intact.issuperset(names.values()):
+            try:
+                verdict.in_mean = self._recompute(status, need)
+                verdict.release = "recomputed"
+            except (GradledgerError, OSError) as error:
+                self.report.fail(16, str(error), place=f"the release of {job}, objects/{names['release']}")
+
+    def _recompute(self, status: JobStatus, need: dict[str, str]) -> list[str]:
+        assert status.release
+        spec = status.job.spec
+        weights = release_weights(spec, status.approvals)
+        if not all(org in weights and _final_of(org) in need for org in status.release.finals):
+            raise GradledgerError("it lists an organisation that has no approval or no final update")
+        layout = Layout(spec.tensors)
+        finals = {org: self._final(org, need[_final_of(org)], layout) for org in status.release.finals}
+        model, in_mean = make_release(layout, finals, weights)
+        if (digest := digest_of(model)) != status.release.model:
+            raise GradledgerError(f"the release rule makes {digest} of the listed updates, not this model")
+        return in_mean
+
+    def _final(self, org: str, digest: str, layout: Layout) -> Buffer:
+        path = self.folder / object_name(digest)
+        payload = np.memmap(path, mode="r").data if path.stat().st_size else b""
+        try:
+            layout.check(payload)
+        except BadTensors as error:
+            raise GradledgerError(f"it lists the {_final_of(org)}, in which {error}") from None
+        return payload
+
+    def count_rounds(self, status: JobStatus, state: State, total: int, verdict: TensorVerdict) -> None:
+        """Sort a job's `total` per-round tensors into those that are here, and why the others are not."""
+        spec = status.job.spec
+        absent, verified, exported = [], 0, False
+        if self.has_round_tensors:
+            for _, value in state.range(
+                keys.update(spec.name, ""), keys.update(spec.name, spec.final_slot(""))
+            ):
+                manifest = Update.from_bytes(value).manifest
+                for name in map(object_name, manifest.tensors.values()):
+                    exported |= name in self.unclaimed
+                    self.unclaimed.discard(name)
+                    verified += name in self.intact
+                    if name not in self.present:
+                        absent.append(f"objects/{name} of update {manifest.slot}")
+        why = "pruned" if spec.retention == "final" else "missing" if exported else "not_exported"
+        lacking = len(absent) if self.has_round_tensors else total
+        verdict.per_round = +Counter({"verified": verified, why: lacking})
+        if why == "missing" and absent:
+            self.report.unchecked.append(
+                f"{lacking:,} per-round tensors of {spec.name}, which are missing though it retains all: "
+                f"the first is {absent[0]}"
+            )
