@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import json
 import re
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -104,7 +103,7 @@ def export_ledger(session: Session, out: str | Path, *, everything: bool = False
     except OSError as error:
         raise InputError(f"cannot write the export to {out}: {error.strerror}") from error
     if kept < height:
-        with closing(session.channel.blocks(kept, height)) as stream:
+        with session.channel.blocks(kept, height) as stream:
             for block in stream:
                 write_atomically(_block_path(out / "blocks", block.header.number), block.SerializeToString())
     collect_objects(session, out / "objects", everything)
@@ -130,8 +129,8 @@ def _kept_blocks(session: Session, out: Path, height: int) -> int:
             "or the peer is behind; name a new folder or try again"
         )
     # A header's hash covers all the blocks before it.
-    with closing(session.channel.blocks(last, last + 1)) as stream:
-        if next(iter(stream)).header != export.block(last).header:
+    with session.channel.blocks(last, last + 1) as stream:
+        if next(stream).header != export.block(last).header:
             raise InputError(f"{out} holds another chain, whose block {last} differs; name a new folder")
     return export.height
 
@@ -152,6 +151,6 @@ def _check_version(marker: Path) -> None:
         ) from error
     if version != VERSION:
         raise InputError(
-            f"{marker.parent} is an export of version {version}, and this gradledger reads version {VERSION}; "
+            f"{marker.parent} is an export of version {version}, and this gradledger reads {VERSION}; "
             "upgrade gradledger"
         )

@@ -14,6 +14,7 @@ from fabric_protos.peer import proposal_pb2
 from google.protobuf.message import DecodeError
 
 from gradledger_gateway.blocks import Code, TransactionView
+from gradledger_gateway.messages import transaction_id
 from gradledger_gateway.rwsets import KeySet
 from gradledger_network.validation.certificates import signer
 
@@ -79,7 +80,7 @@ def _derived_id(transaction: TransactionView) -> str:
         header = transaction.signature_header
     except DecodeError:
         return ""
-    return sha256(header.nonce + header.creator).hexdigest()
+    return transaction_id(header.nonce, header.creator)
 
 
 def _header_code(transaction: TransactionView) -> int:
