@@ -14,7 +14,7 @@ _BUSY = re.compile(r"too many requests for|Concurrent RPC limit")
 _OUTAGE = re.compile(
     r"no combination of peers|no peers available|no endorsers found|failed to select a set of endorsers"
     r"|could not launch chaincode|chaincode stream terminated|timeout expired|context (deadline|canceled)"
-    r"|code = (Unavailable|DeadlineExceeded|Canceled)"
+    r"|code = (Unavailable|DeadlineExceeded|Canceled)|txid: \S+ exists"
 )
 # Any other code may come from a broken connection, and so proves nothing.
 _VERDICTS = {

@@ -20,7 +20,7 @@ from gradledger_gateway.errors import (
 )
 from gradledger_gateway.messages import signed_proposal
 
-EVALUATE_TIMEOUT = 300.0
+EVALUATE_TIMEOUT = 600.0
 CALL_TIMEOUT = 30.0
 SETTLE_TIMEOUT = 120.0
 CATCH_UP_SECONDS = 10.0

@@ -1,0 +1,1 @@
+"""Serves a contract to Fabric peers as an external chaincode service."""

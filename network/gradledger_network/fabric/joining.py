@@ -1,0 +1,70 @@
+"""What an admin asks of one node: to join a channel, or to install a chaincode. Asking twice is harmless."""
+
+import http.client
+import secrets
+import ssl
+from collections.abc import Iterable
+from contextlib import closing
+from http import HTTPStatus
+
+import grpc
+from fabric_protos.peer import peer_pb2_grpc, query_pb2
+from fabric_protos.peer.lifecycle import lifecycle_pb2
+
+from gradledger_gateway.failures import explain
+from gradledger_gateway.messages import signed_proposal
+from gradledger_network.errors import NetworkError
+from gradledger_network.fabric.package import package, package_id
+from gradledger_network.folder import NetworkFolder
+from gradledger_network.topology import Node
+from gradledger_network.validation.definitions import LIFECYCLE
+
+REQUEST_SECONDS = 60
+
+
+def join_orderer(folder: NetworkFolder, node: Node) -> None:
+    keys = folder.credentials(node.org, node.name)
+    tls = ssl.create_default_context(cafile=keys.tls_ca_path)
+    tls.load_cert_chain(keys.tls_certificate_path, keys.tls_key_path)
+    admin = http.client.HTTPSConnection(node.admin_address, timeout=REQUEST_SECONDS, context=tls)
+    with closing(admin):
+        for channel in folder.channels(node.org):
+            boundary = secrets.token_hex(16)
+            part = 'Content-Disposition: form-data; name="config-block"; filename="block"'
+            block = folder.genesis(channel).SerializeToString()
+            body = f"--{boundary}\r\n{part}\r\n\r\n".encode() + block + f"\r\n--{boundary}--\r\n".encode()
+            headers = {"Content-Type": f"multipart/form-data; boundary={boundary}"}
+            admin.request("POST", "/participation/v1/channels", body, headers)
+            response = admin.getresponse()
+            answer = response.read().decode(errors="replace").strip()
+            if response.status != HTTPStatus.CREATED and "channel already exists" not in answer:
+                raise NetworkError(f"{node.name} did not join {channel}: {answer}")
+
+
+def join_peer(folder: NetworkFolder, node: Node, chaincodes: Iterable[str]) -> None:
+    """Install the chaincodes, and join the organisation's channels."""
+    admin = folder.credentials(node.org, "admin").identity
+
+    def call(chaincode: str, function: str, *args: bytes) -> bytes:
+        _, proposal = signed_proposal(admin, "", chaincode, [function, *args])
+        try:
+            response = endorser.ProcessProposal(proposal, timeout=REQUEST_SECONDS).response
+        except grpc.RpcError as error:
+            raise explain(error, node.address, node.org) from None
+        if response.status != HTTPStatus.OK:
+            raise NetworkError(f"{node.name} refused {function}: {response.message}")
+        payload: bytes = response.payload
+        return payload
+
+    with folder.endpoint(node).dial() as link:
+        endorser = peer_pb2_grpc.EndorserStub(link)
+        listing = call(LIFECYCLE, "QueryInstalledChaincodes", b"")
+        installed = lifecycle_pb2.QueryInstalledChaincodesResult.FromString(listing).installed_chaincodes
+        for name in chaincodes:
+            if package_id(name) not in {each.package_id for each in installed}:
+                install = lifecycle_pb2.InstallChaincodeArgs(chaincode_install_package=package(name))
+                call(LIFECYCLE, "InstallChaincode", install.SerializeToString())
+        joined = query_pb2.ChannelQueryResponse.FromString(call("cscc", "GetChannels")).channels
+        for channel in folder.channels(node.org):
+            if channel not in {each.channel_id for each in joined}:
+                call("cscc", "JoinChain", folder.genesis(channel).SerializeToString())

@@ -1,0 +1,30 @@
+"""Fabric as native processes."""
+
+import os
+import sys
+from functools import partial
+
+from gradledger_network.fabric.programs import find_programs
+from gradledger_network.fabric.services import local_services
+from gradledger_network.folder import NetworkFolder
+from gradledger_network.processes import Processes
+
+
+def start(folder: NetworkFolder, *, tied: bool = False) -> None:
+    """Start what is not running, and return once transactions can be endorsed across organisations."""
+    # Variables such as CORE_PEER_ADDRESS, set for some other network, would override our configuration.
+    clean = ["env", *(f"-u{name}" for name in os.environ if name.startswith(("CORE_", "ORDERER_")))]
+    launchers = {name: [*clean, str(path)] for name, path in find_programs().items()}
+    launchers["python"] = [sys.executable]
+
+    processes = Processes(folder.path)
+    services = local_services(folder, folder.path)
+    for service in sorted(services, key=lambda service: service.program):
+        if not processes.pid(service.name):
+            service.prepare(folder)
+            command = [*launchers[service.program], *service.arguments]
+            processes.start(service.name, command, env=service.environment, tied=tied)
+
+    from gradledger_network.fabric.startup import bring_up  # Loads while the nodes start.
+
+    bring_up(folder, partial(processes.require_running, [service.name for service in services]), tied=tied)

@@ -1,0 +1,150 @@
+"""The contents of `core.yaml` and `orderer.yaml`. Paths are as the node itself sees them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from gradledger_gateway.connection import KEEPALIVE_SECONDS, MAX_MESSAGE_BYTES
+from gradledger_gateway.stages import EVALUATE_TIMEOUT
+from gradledger_network.credentials import Credentials
+from gradledger_network.spec import MAX_NODES
+from gradledger_network.topology import Node
+
+_NO_LIMIT = 2**31 - 1
+_CRYPTO = {"Default": "SW", "SW": {"Hash": "SHA2", "Security": 256}}
+_SHORTEST_PING = f"{KEEPALIVE_SECONDS // 2}s"
+_PINGS = {"interval": f"{KEEPALIVE_SECONDS}s", "timeout": f"{KEEPALIVE_SECONDS}s"}
+_LONGEST_QUERY = f"{EVALUATE_TIMEOUT:.0f}s"
+
+
+def peer_settings(node: Node, siblings: Sequence[Node], home: Path, keys: Credentials) -> dict[str, Any]:
+    return {
+        "peer": {
+            "id": node.name,
+            "networkId": "gradledger",
+            "address": node.address,
+            "listenAddress": node.address,
+            "chaincodeListenAddress": f"127.0.0.1:{node.callback_port}",
+            "localMspId": node.org,
+            "mspConfigPath": keys.msp_dir,
+            "fileSystemPath": home / "ledger",
+            "BCCSP": _CRYPTO,
+            "tls": {
+                "enabled": True,
+                "cert": {"file": keys.tls_certificate_path},
+                "key": {"file": keys.tls_key_path},
+                "rootcert": {"file": keys.tls_ca_path},
+            },
+            "authentication": {"timewindow": "15m"},
+            "maxRecvMsgSize": MAX_MESSAGE_BYTES,
+            "maxSendMsgSize": MAX_MESSAGE_BYTES,
+            "limits": {
+                "concurrency": {"gatewayService": 500, "endorserService": 2500, "deliverService": 2500}
+            },
+            "keepalive": {
+                "interval": "60s",
+                "minInterval": _SHORTEST_PING,
+                "client": _PINGS,
+                "deliveryClient": _PINGS,
+            },
+            "gateway": {"enabled": True, "endorsementTimeout": _LONGEST_QUERY, "broadcastTimeout": "10s"},
+            "discovery": {
+                "enabled": True,
+                "authCacheEnabled": True,
+                "authCacheMaxSize": 1000,
+                "authCachePurgeRetentionRatio": 0.75,
+            },
+            "gossip": _gossip(node, siblings),
+            "deliveryclient": {
+                "blockGossipEnabled": False,
+                "minimalReconnectInterval": "50ms",
+                "reConnectBackoffThreshold": "1s",  # By default a peer sleeps up to an hour after an outage.
+                "policy": "cluster",
+            },
+            "handlers": {
+                "authFilters": [
+                    {"name": name} for name in ("DefaultAuth", "ExpirationCheck", "TimeWindowCheck")
+                ],
+                "decorators": [{"name": "DefaultDecorator"}],
+                "endorsers": {"escc": {"name": "DefaultEndorsement"}},
+                "validators": {"vscc": {"name": "DefaultValidation"}},
+            },
+        },
+        "chaincode": {
+            "mode": "net",
+            "externalBuilders": [{"name": "gradledger", "path": home / "builder"}],
+            "installTimeout": "300s",
+            "startuptimeout": "60s",
+            "executetimeout": _LONGEST_QUERY,
+            "system": dict.fromkeys(("_lifecycle", "cscc", "qscc"), "enable"),
+        },
+        "ledger": {
+            # Past this limit, Fabric ends a range without a word.
+            "state": {"stateDatabase": "goleveldb", "totalQueryLimit": _NO_LIMIT},
+            "history": {"enableHistoryDatabase": True},
+            "pvtdataStore": {"purgeInterval": 10, "purgedKeyAuditLogging": False},
+            "snapshots": {"rootDir": home / "ledger" / "snapshots"},
+        },
+        "operations": {"listenAddress": node.operations_address},
+        "metrics": {"provider": "prometheus"},
+    }
+
+
+def _gossip(node: Node, siblings: Sequence[Node]) -> dict[str, Any]:
+    return {
+        "bootstrap": [peer.address for peer in siblings if peer != node],
+        "endpoint": node.address,
+        "externalEndpoint": node.address,
+        # Each peer takes its blocks from the orderers, so none depends on another.
+        "orgLeader": True,
+        "useLeaderElection": False,
+        "state": {"enabled": False},
+        # The first handshake fails if the other peer has yet to join, and the default retry is 25 s later.
+        "reconnectInterval": "500ms",
+        "maxConnectionAttempts": _NO_LIMIT,
+        "publishStateInfoInterval": "1s",  # Until then, no gateway knows that a peer serves a chaincode.
+        "pvtData": {
+            "pullRetryThreshold": "5s",  # How long missing private data may hold up a block.
+            "pushAckTimeout": "3s",
+            "transientstoreMaxBlockRetention": 20_000,
+            "reconciliationEnabled": True,
+            "reconcileSleepInterval": "10s",
+            "reconcileBatchSize": 100,
+            "skipPullingInvalidTransactionsDuringCommit": True,
+            "implicitCollectionDisseminationPolicy": {"requiredPeerCount": 0, "maxPeerCount": MAX_NODES},
+        },
+    }
+
+
+def orderer_settings(node: Node, home: Path, keys: Credentials) -> dict[str, Any]:
+    tls = {"Enabled": True, "Certificate": keys.tls_certificate_path, "PrivateKey": keys.tls_key_path}
+    return {
+        "General": {
+            "ListenAddress": node.host,
+            "ListenPort": node.port,
+            "TLS": tls | {"RootCAs": [keys.tls_ca_path]},
+            "Keepalive": {
+                "ServerMinInterval": _SHORTEST_PING,
+                "ServerInterval": "60s",
+                "ServerTimeout": "20s",
+            },
+            "Backoff": {"BaseDelay": "100ms", "Multiplier": 1.6, "MaxDelay": "2s"},
+            "Cluster": {
+                "ClientCertificate": keys.tls_certificate_path,
+                "ClientPrivateKey": keys.tls_key_path,
+            },
+            "LocalMSPID": node.org,
+            "LocalMSPDir": keys.msp_dir,
+            "BCCSP": _CRYPTO,
+        },
+        "FileLedger": {"Location": home / "ledger"},
+        "Consensus": {"WALDir": home / "raft" / "wal", "SnapDir": home / "raft" / "snapshots"},
+        "ChannelParticipation": {"Enabled": True, "MaxRequestBodySize": "10 MB"},
+        "Admin": {
+            "ListenAddress": node.admin_address,
+            # Trusting the organisation's CA here would let any of its clients remove a channel.
+            "TLS": tls | {"ClientAuthRequired": True, "ClientRootCAs": [keys.tls_certificate_path]},
+        },
+        "Operations": {"ListenAddress": node.operations_address},
+        "Metrics": {"Provider": "prometheus"},
+    }

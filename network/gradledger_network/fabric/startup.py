@@ -1,0 +1,90 @@
+"""From nodes that have just been launched to a network that endorses and commits."""
+
+import logging
+import socket
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from gradledger_chaincode import CHAINCODES
+from gradledger_gateway import Gateway
+from gradledger_network.errors import NetworkError
+from gradledger_network.fabric.joining import join_orderer, join_peer
+from gradledger_network.folder import NetworkFolder
+from gradledger_network.lifecycle import Pending, deploy
+from gradledger_network.processes import Processes
+from gradledger_network.retrying import NotYet, retry
+from gradledger_network.topology import Node
+
+STEP_SECONDS = 180.0
+OTHER_HOSTS_SECONDS = 15.0
+
+log = logging.getLogger(__name__)
+
+
+def bring_up(folder: NetworkFolder, check: Callable[[], None], *, tied: bool) -> None:
+    """`check` raises if a service has died, which ends any wait."""
+    wait = partial(retry, timeout=STEP_SECONDS, check=check)
+    # Orderers first: they elect a leader while the peers start.
+    for node in sorted(folder.local_nodes(), key=lambda node: node.kind):
+        join = join_orderer if node.kind == "orderer" else partial(join_peer, chaincodes=CHAINCODES)
+        wait(f"start {node.name}", partial(join, folder, node))
+
+    try:
+        retry("reach the other hosts", partial(_require_majorities, folder), OTHER_HOSTS_SECONDS)
+    except NetworkError as error:
+        log.warning("This host's nodes are up, and will join in when the others start. We %s", error)
+        approver = [sys.executable, "-m", "gradledger_network.lifecycle", str(folder.path)]
+        Processes(folder.path).start("approvals", approver, tied=tied)
+        return
+
+    pending = wait("get a majority's approval", partial(_deploy_or_wait, folder, check))
+    for each in pending:
+        log.warning(
+            "%s on %s awaits `gradledger org sync` by %s",
+            each.chaincode,
+            each.channel,
+            ", ".join(each.awaited),
+        )
+    for peer in (node for node in folder.local_nodes() if node.kind == "peer"):
+        wait(f"endorse through {peer.name}", partial(_ping, folder, peer, pending))
+
+
+def _require_majorities(folder: NetworkFolder) -> None:
+    for channel in folder.channels():
+        orderers = [[node] for node in folder.orderers(channel)]
+        organisations = [folder.member(org).peers for org in folder.organisations(channel)]
+        for voters in orderers, organisations:
+            absent = [nodes[0].name for nodes in voters if not any(_is_up(folder, node) for node in nodes)]
+            if 2 * len(absent) >= len(voters):
+                raise NotYet(f"no answer from {', '.join(absent)}")
+
+
+def _is_up(folder: NetworkFolder, node: Node) -> bool:
+    if node.org not in folder.local_orgs():
+        try:
+            socket.create_connection((node.host, node.port), timeout=2).close()
+        except OSError:
+            return False
+    return True
+
+
+def _deploy_or_wait(folder: NetworkFolder, check: Callable[[], None]) -> list[Pending]:
+    """A network is of no use without a first definition, but serves on while a later one is pending."""
+    pending = deploy(folder, check=check)
+    for each in pending:
+        if each.sequence == 1:
+            raise NotYet(f"{each.chaincode} on {each.channel} awaits {', '.join(each.awaited)}")
+    return pending
+
+
+def _ping(folder: NetworkFolder, peer: Node, pending: Sequence[Pending]) -> None:
+    """Have the peer find a majority of endorsers, and each organisation on this host."""
+    unsettled = {(each.channel, each.chaincode) for each in pending}
+    with Gateway([folder.endpoint(peer)], folder.credentials(peer.org, "admin").identity) as gateway:
+        for channel in folder.channels(peer.org):
+            local = [org for org in folder.organisations(channel) if org in folder.local_orgs()]
+            for chaincode in (name for name in CHAINCODES if (channel, name) not in unsettled):
+                contract = gateway.channel(channel).contract(chaincode)
+                for endorsers in local, None:
+                    contract.propose("ping", endorsing_orgs=endorsers).endorse()
