@@ -7,11 +7,12 @@ from pydantic import ValidationError
 from gradledger_analytics.errors import InputError
 from gradledger_chaincode.analytics import queries
 from gradledger_chaincode.analytics.findings import Finding, finding_key
+from gradledger_chaincode.analytics.samples import Batch, SampleBook, collection_of
 from gradledger_chaincode.contract import ROLES, Context, Contract, ContractError, describe_invalid
 
 MEMBERS = ("client", "admin")
 
-contract = Contract("analytics", collections=lambda org: [f"samples-{org}"])
+contract = Contract("analytics", collections=lambda org: [collection_of(org)])
 
 
 @contract.function(*ROLES, "member")
@@ -37,6 +38,38 @@ def record_finding(context: Context, record: bytes) -> None:
 @contract.function(*ROLES)
 def get_finding(context: Context, org: bytes, finding_id: bytes) -> bytes | None:
     return context.state.get(finding_key(org.decode(), finding_id.decode()))
+
+
+@contract.function(*MEMBERS)
+def plan_samples(context: Context) -> bytes:
+    """What `add_samples` would do with each sample of the transient `batch`."""
+    return _privately(context, lambda: queries.encode(SampleBook(context).plan(_batch(context))[0]))
+
+
+@contract.function(*MEMBERS)
+def add_samples(context: Context) -> None:
+    _require_own_peer(context)
+    try:
+        SampleBook(context).add(_batch(context))
+    except InputError as error:
+        raise ContractError(str(error)) from None
+
+
+@contract.function(*MEMBERS)
+def read_samples(context: Context) -> bytes:
+    """The transient `athlete`'s samples, or else the page of athletes that follows `after`."""
+    athlete, after = (context.transient.get(name, b"").decode() for name in ("athlete", "after"))
+    return _privately(context, lambda: queries.encode(SampleBook(context).histories(athlete or None, after)))
+
+
+@contract.function("admin")
+def purge_athlete(context: Context) -> None:
+    _require_own_peer(context)
+    SampleBook(context).purge(context.transient.get("athlete", b"").decode())
+
+
+def _batch(context: Context) -> Batch:
+    return Batch.model_validate_json(context.transient.get("batch", b"{}"))
 
 
 def _require_own_peer(context: Context) -> None:

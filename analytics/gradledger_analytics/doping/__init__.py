@@ -1,0 +1,1 @@
+"""Scores, passports and explanations for blood samples."""

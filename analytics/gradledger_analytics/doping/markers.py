@@ -1,0 +1,103 @@
+"""The blood markers: their names, their units, and the values that a living person can have."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+MarkerName = Literal["RETP", "HGB", "HCT", "RBC", "MCV", "MCH", "MCHC"]
+
+
+@dataclass(frozen=True)
+class Marker:
+    name: str
+    aliases: str  # A pattern over `spelling`s.
+    units: Mapping[str, float]  # Each unit's size in the first, which is the scores' own.
+    low: float
+    high: float
+
+    @property
+    def unit(self) -> str:
+        return next(iter(self.units))
+
+    def find_unit(self, written: str) -> str | None:
+        wanted = _unit_key(written)
+        return next((unit for unit in self.units if _unit_key(unit) == wanted), None)
+
+
+_HAEMOGLOBIN = "(?:ha?emoglobine?|hgb|hb)"
+_MEAN_CELL = "mean(?:cell|corpuscular)"
+_RETICULOCYTES = "reticulocytes?|retics?|reti|ret"
+_CONCENTRATION = {"g/dL": 1, "g/L": 0.1, "mmol/L": 1.611, "g%": 1}
+
+RETP = Marker(
+    "RETP", f"retp|{_RETICULOCYTES}", {"%": 1, "fraction": 100, "per mille": 0.1}, low=0.01, high=30
+)
+HGB = Marker("HGB", _HAEMOGLOBIN, _CONCENTRATION, low=3, high=26)
+HCT = Marker("HCT", "ha?ematocrite?|hct|hkt|pcv", {"%": 1, "L/L": 100, "fraction": 100}, low=10, high=80)
+RBC = Marker(
+    "RBC",
+    "(?:red(?:blood)?cells?|erythrocytes?|rbc)(?:count)?",
+    {"10^6/uL": 1, "10^12/L": 1, "T/L": 1, "M/uL": 1, "/pL": 1},
+    low=1,
+    high=10,
+)
+MCV = Marker("MCV", f"{_MEAN_CELL}volume|mcv", {"fL": 1, "um^3": 1}, low=45, high=150)
+MCH = Marker("MCH", f"{_MEAN_CELL}{_HAEMOGLOBIN}|mch", {"pg": 1, "fmol": 16.11}, low=10, high=55)
+MCHC = Marker(
+    "MCHC", f"{_MEAN_CELL}{_HAEMOGLOBIN}conc(?:entration)?|mchc", {**_CONCENTRATION, "%": 1}, low=23, high=45
+)
+# Not a marker of the scores, but some analysers give it in place of RETP.
+RETC = Marker(
+    "RETC",
+    f"retc|(?:absolute)?(?:{_RETICULOCYTES})(?:count|absolute|abs)?",
+    {"10^6/uL": 1, "10^12/L": 1, "10^9/L": 0.001, "10^3/uL": 0.001, "/nL": 0.001},
+    low=0.0005,
+    high=1.5,
+)
+
+MARKERS = {marker.name: marker for marker in (RETP, HGB, HCT, RBC, MCV, MCH, MCHC)}
+
+_SAME_UNIT = {
+    "percent|percentage|pct": "%",
+    "permil+e?|promille|‰": "permille",
+    "ratio": "fraction",
+    "^gm": "g",
+    "100ml": "dl",
+    "mm3|cumm|mcl": "ul",
+    "^x?10e?": "10",
+    "millions?|mio": "106",
+}
+
+
+def spelling(text: str) -> str:
+    """Text without its case, spaces, accents and punctuation."""
+    plain = unicodedata.normalize("NFKD", text).casefold().replace("μ", "u").replace("#", "count")
+    return re.sub("[^a-z0-9%‰]", "", plain)
+
+
+def _unit_key(unit: str) -> str:
+    key = spelling(unit)
+    for pattern, usual in _SAME_UNIT.items():
+        key = re.sub(pattern, usual, key)
+    return key
+
+
+def read_header(header: str) -> tuple[Marker, str] | None:
+    """The marker that a header names, and what it gives as the unit: "" if nothing."""
+    words = re.sub(r"^%\s*(\w+)$", r"\1 %", header)
+    strange = None
+    for marker in (*MARKERS.values(), RETC):
+        # The longest name first, so that "Haemoglobin (Hb) g/L" leaves "g/L".
+        for end in range(len(words), 0, -1):
+            if re.fullmatch(f"(?:{marker.aliases}){{1,2}}", spelling(words[:end])):
+                rest = words[end:].strip(" _,:()[]")
+                unit = re.sub(r"^% *[(\[]", "", rest)
+                if not unit or marker.find_unit(unit):
+                    return marker, unit
+                # "HGB (mg/dL)" is haemoglobin in a unit to refuse; "HbA1c (%)" is something else.
+                if words[end - 1] in "([" or re.fullmatch(r"\S*/\S+", rest):
+                    strange = strange or (marker, unit)
+                break
+    return strange

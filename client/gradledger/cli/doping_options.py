@@ -1,0 +1,62 @@
+"""The options that the `doping` commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gradledger.errors import InputError
+
+if TYPE_CHECKING:
+    from gradledger.session import Session
+    from gradledger_analytics.doping.convnet import ConvNet
+    from gradledger_analytics.doping.samples import Layout
+
+
+def _writable(path: Path | None) -> Path | None:
+    if path and (path.is_dir() or not path.parent.is_dir()):
+        raise InputError(f"cannot write {path}: name a file in a folder that exists")
+    return path
+
+
+File = Annotated[Path, typer.Argument(help="A table of samples.")]
+Samples = Annotated[Path | None, typer.Argument(help="A table of samples; those on the ledger if not given.")]
+Units = Annotated[
+    list[str] | None,
+    typer.Option("--unit", metavar="MARKER=UNIT", help="A unit that the header lacks: HGB=g/L."),
+]
+IdentityCheck = Annotated[bool, typer.Option(help="Refuse markers that contradict one another.")]
+AthleteColumn = Annotated[
+    str | None, typer.Option(help="The column of athletes' ids, if its name is unusual.")
+]
+DayFirst = Annotated[bool | None, typer.Option("--day-first/--month-first", help="How to read 01/02/2024.")]
+Athlete = Annotated[
+    str | None, typer.Option(help="Only this athlete, or whose a file with no such column is.")
+]
+Sex = Annotated[str | None, typer.Option(metavar="M|F", help="The sex of athletes who have none stated.")]
+Model = Annotated[Path | None, typer.Option(help="A ConvNet from `doping train`; else the synthetic one.")]
+Release = Annotated[str | None, typer.Option(metavar="JOB", help="Use the ConvNet that this job released.")]
+Html = Annotated[Path | None, typer.Option(help="Write a report with charts.", callback=_writable)]
+Out = Annotated[Path, typer.Option(help="The JSON file to write.", callback=_writable)]
+
+
+def layout_of(
+    units: list[str] | None,
+    identity_check: bool,
+    athlete_column: str | None = None,
+    day_first: bool | None = None,
+) -> "Layout":
+    from gradledger_analytics.doping.samples import Layout
+
+    declared = {marker: unit for marker, _, unit in (each.partition("=") for each in units or [])}
+    return Layout(declared, athlete_column, day_first, identity_check)
+
+
+def model_of(path: Path | None, release: str | None, session: "Session | None") -> "ConvNet | Path | None":
+    if not (release and session):
+        return path
+    if path:
+        raise InputError("give --model or --release, not both")
+    from gradledger.doping.weights import released_convnet
+
+    return released_convnet(session, release)

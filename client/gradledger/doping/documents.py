@@ -1,0 +1,40 @@
+"""The JSON files that doping commands pass to one another: models, priors and disclosures."""
+
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from gradledger.errors import InputError
+from gradledger_gateway.files import write_atomically
+
+MAX_BYTES = 16 << 20
+
+Document = TypeVar("Document", bound=BaseModel)
+
+
+def read_document(kind: type[Document], source: Document | str | Path) -> Document:
+    if isinstance(source, BaseModel):
+        return source
+    try:
+        return kind.model_validate_json(read_limited(Path(source)))
+    except ValidationError as error:
+        from gradledger_chaincode.contract import describe_invalid
+
+        what = f"a version 1 {kind.__name__} file"
+        raise InputError(f"{source} is not {what}: {describe_invalid(error)}") from None
+
+
+def write_document(document: BaseModel, path: str | Path) -> None:
+    write_atomically(Path(path), document.model_dump_json().encode() + b"\n", mode=0o600)
+
+
+def read_limited(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {str(error.strerror).lower()}") from None
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB")
+    return data
