@@ -82,7 +82,7 @@ class Authority:
             credentials.certificate_path.read_bytes(),
         )
 
-    def revoked_serials(self) -> set[int]:
+    def revoked(self) -> set[int]:
         return {int(path.stem, 16) for path in self.path.glob("revoked/*.pem")}
 
     def revocation_list(self, serials: set[int]) -> bytes:

@@ -28,14 +28,16 @@ _READER_RESOURCES = (
 
 def channel_group(members: Sequence[Member], batch_timeout_ms: int) -> Group:
     root = Group(mod_policy="Admins")
-    set_value(root, "HashingAlgorithm", configuration_pb2.HashingAlgorithm(name="SHA256"))
-    set_value(root, "BlockDataHashingStructure", configuration_pb2.BlockDataHashingStructure(width=2**32 - 1))
+    _set_value(root, "HashingAlgorithm", configuration_pb2.HashingAlgorithm(name="SHA256"))
+    _set_value(
+        root, "BlockDataHashingStructure", configuration_pb2.BlockDataHashingStructure(width=2**32 - 1)
+    )
     application, orderer = _subgroup(root, "Application"), _subgroup(root, "Orderer")
     for group, level in (root, "V3_0"), (application, "V2_5"), (orderer, "V2_0"):
         capabilities = configuration_pb2.Capabilities(capabilities={level: configuration_pb2.Capability()})
-        set_value(group, "Capabilities", capabilities)
+        _set_value(group, "Capabilities", capabilities)
     readers = peer_pb2.APIResource(policy_ref="/Channel/Application/Readers")
-    set_value(application, "ACLs", peer_pb2.ACLs(acls=dict.fromkeys(_READER_RESOURCES, readers)))
+    _set_value(application, "ACLs", peer_pb2.ACLs(acls=dict.fromkeys(_READER_RESOURCES, readers)))
     _set_ordering(orderer, members, batch_timeout_ms)
     for member in members:
         add_member(root, member)
@@ -48,38 +50,67 @@ def add_member(root: Group, member: Member) -> None:
     if member.auditor:
         _set_policy(group, "Writers", 1, [])
         return
-    _set_policy(group, "Writers", 1, _roles([member.name], "admin", "client"))
-    _set_policy(group, "Endorsement", 1, _roles([member.name], "peer"))
+    _set_policy(group, "Writers", 1, roles([member.name], "admin", "client"))
+    _set_policy(group, "Endorsement", 1, roles([member.name], "peer"))
     anchors = [peer_pb2.AnchorPeer(host=peer.host, port=peer.port) for peer in member.peers]
-    set_value(group, "AnchorPeers", peer_pb2.AnchorPeers(anchor_peers=anchors))
+    _set_value(group, "AnchorPeers", peer_pb2.AnchorPeers(anchor_peers=anchors))
     if member.orderers:
         group = _member_group(root.groups["Orderer"], member)
-        _set_policy(group, "Writers", 1, _roles([member.name], "orderer"))
+        _set_policy(group, "Writers", 1, roles([member.name], "orderer"))
         addresses = [node.address for node in member.orderers]
-        set_value(group, "Endpoints", configuration_pb2.OrdererAddresses(addresses=addresses))
+        _set_value(group, "Endpoints", configuration_pb2.OrdererAddresses(addresses=addresses))
+
+
+def remove_member(root: Group, member: Member) -> None:
+    del root.groups["Application"].groups[member.name]
+    if member.orderers:
+        orderer = root.groups["Orderer"]
+        del orderer.groups[member.name]
+        consensus = orderer_pb2.ConsensusType.FromString(orderer.values["ConsensusType"].value)
+        raft = raft_pb2.ConfigMetadata.FromString(consensus.metadata)
+        leaving = {(node.host, node.port) for node in member.orderers}
+        staying = [each for each in raft.consenters if (each.host, each.port) not in leaving]
+        consensus.metadata = raft_pb2.ConfigMetadata(
+            consenters=staying, options=raft.options
+        ).SerializeToString()
+        _set_value(orderer, "ConsensusType", consensus)
+
+
+def set_revocations(root: Group, name: str, revocations: bytes) -> None:
+    """Fabric insists that an MSP reads the same in both sections."""
+    for section in root.groups.values():
+        if name in section.groups:
+            wrapper = msp_config_pb2.MSPConfig.FromString(section.groups[name].values["MSP"].value)
+            msp = msp_config_pb2.FabricMSPConfig.FromString(wrapper.config)
+            msp.revocation_list[:] = [revocations]
+            wrapper.config = msp.SerializeToString()
+            _set_value(section.groups[name], "MSP", wrapper)
+
+
+def majority(count: int) -> int:
+    return count // 2 + 1
 
 
 def set_policies(root: Group, organisations: Iterable[str]) -> None:
     """Give `organisations` the votes and the right to write. Every other member only reads."""
     application, orderer = root.groups["Application"], root.groups["Orderer"]
     voters, operators = sorted(organisations), sorted(orderer.groups)
-    majority = len(voters) // 2 + 1
-    writers, orderers = _roles(voters, "admin", "client"), _roles(operators, "orderer")
+    writers, orderers = roles(voters, "admin", "client"), roles(operators, "orderer")
     for group in root, application, orderer:
-        _set_policy(group, "Admins", majority, _roles(voters, "admin"))
+        _set_policy(group, "Admins", majority(len(voters)), roles(voters, "admin"))
     for group in root, application:
-        _set_policy(group, "Readers", 1, _roles(sorted(application.groups), "member"))
+        _set_policy(group, "Readers", 1, roles(sorted(application.groups), "member"))
     for name in "Endorsement", "LifecycleEndorsement":
-        _set_policy(application, name, majority, _roles(voters, "peer"))
+        _set_policy(application, name, majority(len(voters)), roles(voters, "peer"))
     _set_policy(application, "Writers", 1, writers)
     # An orderer signs the transaction that carries a new configuration, so it writes too.
     _set_policy(root, "Writers", 1, writers + orderers)
-    _set_policy(orderer, "Readers", 1, _roles(operators, "member"))
+    _set_policy(orderer, "Readers", 1, roles(operators, "member"))
     for name in "Writers", "BlockValidation":
         _set_policy(orderer, name, 1, orderers)
 
 
-def set_value(group: Group, name: str, message: Any) -> None:
+def _set_value(group: Group, name: str, message: Any) -> None:
     group.values[name].value = message.SerializeToString(deterministic=True)
     group.values[name].mod_policy = "Admins"
 
@@ -95,9 +126,9 @@ def _set_ordering(group: Group, members: Sequence[Member], batch_timeout_ms: int
         for member in members
         for node in member.orderers
     ]
-    # A lost leader is replaced in two to four seconds.
+    # A lost leader is replaced in one to two seconds.
     options = raft_pb2.Options(
-        tick_interval="200ms",
+        tick_interval="100ms",
         election_tick=10,
         heartbeat_tick=1,
         max_inflight_blocks=5,
@@ -107,9 +138,9 @@ def _set_ordering(group: Group, members: Sequence[Member], batch_timeout_ms: int
     size = orderer_pb2.BatchSize(
         max_message_count=500, absolute_max_bytes=MAX_TRANSACTION_BYTES, preferred_max_bytes=2 * 1024 * 1024
     )
-    set_value(group, "ConsensusType", orderer_pb2.ConsensusType(type="etcdraft", metadata=raft))
-    set_value(group, "BatchSize", size)
-    set_value(group, "BatchTimeout", orderer_pb2.BatchTimeout(timeout=f"{batch_timeout_ms}ms"))
+    _set_value(group, "ConsensusType", orderer_pb2.ConsensusType(type="etcdraft", metadata=raft))
+    _set_value(group, "BatchSize", size)
+    _set_value(group, "BatchTimeout", orderer_pb2.BatchTimeout(timeout=f"{batch_timeout_ms}ms"))
 
 
 def _subgroup(parent: Group, name: str) -> Group:
@@ -126,25 +157,26 @@ def _member_group(parent: Group, member: Member) -> Group:
         name=member.name,
         root_certs=[member.ca.encode()],
         tls_root_certs=[member.tls_ca.encode()],
+        revocation_list=[member.revocations.encode()] if member.revocations else [],
         crypto_config=msp_config_pb2.FabricCryptoConfig(
             signature_hash_family="SHA2", identity_identifier_hash_function="SHA256"
         ),
         fabric_node_ous=msp_config_pb2.FabricNodeOUs(enable=True, **units),
     )
     group = _subgroup(parent, member.name)
-    set_value(group, "MSP", msp_config_pb2.MSPConfig(config=msp.SerializeToString()))
-    _set_policy(group, "Readers", 1, _roles([member.name], "member"))
-    _set_policy(group, "Admins", 1, _roles([member.name], "admin"))
+    _set_value(group, "MSP", msp_config_pb2.MSPConfig(config=msp.SerializeToString()))
+    _set_policy(group, "Readers", 1, roles([member.name], "member"))
+    _set_policy(group, "Admins", 1, roles([member.name], "admin"))
     return group
 
 
-def _roles(names: Iterable[str], *roles: str) -> list[msp_principal_pb2.MSPPrincipal]:
+def roles(names: Iterable[str], *kinds: str) -> list[msp_principal_pb2.MSPPrincipal]:
     return [
         msp_principal_pb2.MSPPrincipal(
-            principal=msp_principal_pb2.MSPRole(msp_identifier=name, role=role.upper()).SerializeToString()
+            principal=msp_principal_pb2.MSPRole(msp_identifier=name, role=kind.upper()).SerializeToString()
         )
         for name in names
-        for role in roles
+        for kind in kinds
     ]
 
 

@@ -20,6 +20,12 @@ def load_certificate(path: Path) -> x509.Certificate:
     return x509.load_pem_x509_certificate(path.read_bytes())
 
 
+def revoked_serials(revocation_list: str) -> set[int]:
+    if not revocation_list:
+        return set()
+    return {entry.serial_number for entry in x509.load_pem_x509_crl(revocation_list.encode())}
+
+
 @dataclass(frozen=True)
 class Credentials:
     org: str
@@ -64,4 +70,4 @@ class Credentials:
 
     @cached_property
     def identity(self) -> Identity:
-        return Identity(self.org, self.certificate_path.read_bytes(), load_key(self.key_path))
+        return Identity.load(self.org, self.certificate_path, self.key_path)

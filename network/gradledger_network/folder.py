@@ -3,7 +3,6 @@
 import base64
 import json
 from collections.abc import Collection
-from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -26,6 +25,7 @@ class NetworkFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).absolute()
         self._topology_path = self.path / "network.json"
+        self.runtime_path = self.path / "runtime"
 
     @staticmethod
     def create(path: str | Path, spec: "NetworkSpec", only: Collection[str] = ()) -> "NetworkFolder":
@@ -50,7 +50,12 @@ class NetworkFolder:
         return _parse(self._topology_path.read_bytes(), self._topology_path)
 
     def save(self, topology: Topology) -> None:
-        write_atomically(self._topology_path, json.dumps(asdict(topology), indent=1).encode())
+        write_atomically(self._topology_path, topology.encode())
+
+    @property
+    def runtime(self) -> str | None:
+        """The runtime that holds this folder's ledger, if it has ever been up."""
+        return self.runtime_path.read_text() if self.runtime_path.exists() else None
 
     def member(self, name: str) -> Member:
         members = self.topology.members
@@ -105,7 +110,7 @@ class NetworkFolder:
 
     def orderers(self, channel: str) -> list[Node]:
         """An orderer sees every block, so only members' orderers serve a channel."""
-        return [node for org in self.organisations(channel) for node in self.member(org).orderers]
+        return [node for org in self.channel(channel).operators for node in self.member(org).orderers]
 
     def tls_roots(self, org: str | None = None) -> bytes:
         """The TLS CA of `org`, or those of all members, in PEM."""
@@ -125,6 +130,11 @@ class NetworkFolder:
         if len(names) != 1:
             raise InputError(f"say who is acting with --as: {', '.join(self.local_members())}")
         return names[0]
+
+    def resolve(self, who: str | None, role: str) -> tuple[str, str]:
+        """Split `ORG[/IDENTITY]`. A bare organisation acts as its identity named `role`."""
+        org, _, identity = (who or self.default_org()).partition("/")
+        return org, identity or role
 
     def private_dir(self, org: str) -> Path:
         return self.path / "private" / org
@@ -146,7 +156,7 @@ class NetworkFolder:
         return Credentials(org, self.private_dir(org) / "identities" / name)
 
     def endpoint(self, node: Node) -> Endpoint:
-        return Endpoint(node.address, self.tls_roots(node.org))
+        return Endpoint(node.address, self.tls_roots(node.org), org=node.org)
 
     def connect(self, org: str, identity: str = "client", channel: str | None = None) -> Gateway:
         """Connect to the organisation's own peers. An auditor has none, and uses those of the channel."""

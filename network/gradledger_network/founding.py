@@ -22,14 +22,19 @@ def found(path: Path, spec: NetworkSpec, only: Collection[str] = ()) -> NetworkF
         raise InputError(f"{path} already holds a network: use it, or give another --dir")
     if unknown := sorted(set(only) - set(spec.names)):
         raise InputError(f"--only: {unknown[0]} is not in the network, which has {', '.join(spec.names)}")
-    members = make_members(
+    members = _make_members(
         folder,
         [org for org in spec.organisations if not only or org.name in only],
         [name for name in spec.auditors if not only or name in only],
     )
+    operators = {org.name for org in spec.organisations if org.orderers}
     channels = {
         each.name: ChannelInfo(
-            each.name, tuple(each.organisations), tuple(each.auditors), each.batch_timeout_ms
+            each.name,
+            tuple(each.organisations),
+            tuple(each.auditors),
+            tuple(name for name in each.organisations if name in operators),
+            each.batch_timeout_ms,
         )
         for each in spec.channels
     }
@@ -37,7 +42,18 @@ def found(path: Path, spec: NetworkSpec, only: Collection[str] = ()) -> NetworkF
     return folder
 
 
-def make_members(
+def add_newcomer(path: Path, organisation: OrganisationSpec, *, auditor: bool) -> NetworkFolder:
+    """Make the keys of a member that is in no channel yet, in a new folder or an existing one."""
+    folder, name = NetworkFolder(path), organisation.name
+    known = folder.topology if folder.exists() else Topology({}, {})
+    if name.lower() in map(str.lower, known.members):
+        raise InputError(f"{path} already knows {name}: choose another name")
+    made = _make_members(folder, [], [name]) if auditor else _make_members(folder, [organisation], [])
+    folder.save(replace(known, members=known.members | made))
+    return folder
+
+
+def _make_members(
     folder: NetworkFolder, organisations: Sequence[OrganisationSpec], auditors: Sequence[str]
 ) -> dict[str, Member]:
     """Check everything, then write the new members' keys. The caller records them in the topology."""

@@ -19,7 +19,7 @@ from fabric_protos.peer.lifecycle import lifecycle_pb2
 from gradledger_chaincode import CHAINCODES, load_contract
 from gradledger_chaincode.contract import Contract
 from gradledger_gateway import Channel, Commit, Refused
-from gradledger_network.config_tree import _roles, signature_policy
+from gradledger_network.config_tree import roles, signature_policy
 from gradledger_network.fabric.package import package_id
 from gradledger_network.folder import NetworkFolder
 from gradledger_network.retrying import retry
@@ -142,8 +142,8 @@ def _collection(name: str, owners: Sequence[str]) -> Any:
     config = collection_pb2.StaticCollectionConfig(
         name=name, maximum_peer_count=MAX_NODES, member_only_read=True, member_only_write=True
     )
-    config.member_orgs_policy.signature_policy.CopyFrom(signature_policy(1, _roles(owners, "member")))
-    config.endorsement_policy.signature_policy.CopyFrom(signature_policy(1, _roles(owners, "peer")))
+    config.member_orgs_policy.signature_policy.CopyFrom(signature_policy(1, roles(owners, "member")))
+    config.endorsement_policy.signature_policy.CopyFrom(signature_policy(1, roles(owners, "peer")))
     return collection_pb2.CollectionConfig(static_collection_config=config)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from gradledger_network.errors import InputError, NetworkError
 from gradledger_network.topology import Node
 
-# Below the ephemeral ranges of Linux and macOS, where an outgoing connection could take a stopped node's port.
+# Below the ephemeral ranges of Linux and macOS, where any connection could take a stopped node's port.
 PORTS = range(10_000, 30_000)
 
 
@@ -20,6 +20,11 @@ def pick_ports(count: int, taken: Collection[int] = ()) -> list[int]:
         if not any(port in taken or _bind_error("127.0.0.1", port) for port in run):
             return run
     raise NetworkError(f"found no {count} free ports in a row from {PORTS.start} to {PORTS.stop}")
+
+
+def in_use(node: Node) -> bool:
+    error = _bind_error(node.host, node.port)
+    return error is not None and error.errno == errno.EADDRINUSE
 
 
 def require_free(nodes: Iterable[Node]) -> None:

@@ -8,7 +8,7 @@ from importlib import import_module
 from gradledger_gateway.files import write_atomically
 from gradledger_network.errors import InputError
 from gradledger_network.folder import NetworkFolder
-from gradledger_network.ports import require_free
+from gradledger_network.ports import in_use, require_free
 from gradledger_network.processes import Processes
 
 # Each module has `start(folder, *, tied)`, which starts whatever is not running and returns once it serves.
@@ -19,35 +19,34 @@ RUNTIMES = {
 }
 
 
-def current(folder: NetworkFolder) -> str | None:
-    """The runtime that holds this folder's ledger, if it has ever been up."""
-    path = folder.path / "runtime"
-    return path.read_text() if path.exists() else None
+def is_up(folder: NetworkFolder) -> bool:
+    """Whether any of this host's nodes holds its port."""
+    return folder.runtime is not None and any(in_use(node) for node in folder.local_nodes())
 
 
 def up(folder: NetworkFolder, runtime: str | None = None, *, tied: bool = False) -> None:
-    """Start this host's nodes. If that fails, stop those that were started. Tied nodes die with the caller."""
+    """Start this host's nodes. If that fails, stop those just started. Tied nodes die with the caller."""
     with _locked(folder):
         runtime = _choose(folder, runtime)
         processes = Processes(folder.path)
         before = processes.running()
-        if not before and current(folder) != "docker":
+        if not before and folder.runtime != "docker":
             require_free(folder.local_nodes())
-        first = current(folder) is None
+        first = folder.runtime is None
         # Recorded first, so that `down` finds the nodes even if we are killed.
-        write_atomically(folder.path / "runtime", runtime.encode())
+        write_atomically(folder.runtime_path, runtime.encode())
         try:
             import_module(RUNTIMES[runtime]).start(folder, tied=tied)
         except BaseException:
             processes.stop(set(processes.names()) - set(before))
             if first:
-                (folder.path / "runtime").unlink()
+                folder.runtime_path.unlink()
             raise
 
 
 def down(folder: NetworkFolder) -> None:
     """Stop what `up` started. The ledger stays."""
-    if current(folder) == "docker":
+    if folder.runtime == "docker":
         import_module(RUNTIMES["docker"]).stop(folder)
     Processes(folder.path).stop()
 
@@ -66,7 +65,7 @@ def start_node(folder: NetworkFolder, name: str, *, tied: bool = False) -> None:
 
 
 def _choose(folder: NetworkFolder, asked: str | None) -> str:
-    used = current(folder)
+    used = folder.runtime
     remote = [node.org for node in folder.nodes() if node.org not in folder.local_orgs()]
     runtime = asked or used or ("fabric" if remote else "embedded")
     if runtime not in RUNTIMES:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -24,6 +24,9 @@ Port = Annotated[int, Field(ge=1, le=65535, strict=True)]
 
 class _Spec(BaseModel):
     model_config = ConfigDict(extra="forbid")
+
+
+_Parsed = TypeVar("_Parsed", bound=_Spec)
 
 
 class _NodeSpec(_Spec):
@@ -70,7 +73,7 @@ class ChannelSpec(_Spec):
     name: ChannelName
     organisations: list[MemberName] = []
     auditors: list[MemberName] = []
-    batch_timeout_ms: int = Field(default=20, ge=1, le=10_000)
+    batch_timeout_ms: int = Field(default=5, ge=1, le=10_000)
 
 
 class NetworkSpec(_Spec):
@@ -133,8 +136,16 @@ def _refuse_repeats(place: str, values: Iterable[str]) -> None:
 
 
 def parse_spec(document: Any, source: object = "the network") -> NetworkSpec:
+    return _parse(NetworkSpec, document, source)
+
+
+def parse_organisation(document: Any) -> OrganisationSpec:
+    return _parse(OrganisationSpec, document, "the new member")
+
+
+def _parse(kind: type[_Parsed], document: Any, source: object) -> _Parsed:
     try:
-        return NetworkSpec.model_validate(document)
+        return kind.model_validate(document)
     except ValidationError as error:
         raise InputError(f"{source}: {describe_invalid(error)}") from None
 

@@ -1,11 +1,14 @@
 """The public facts of a network: who takes part, where their nodes listen, and which channels they share."""
 
-from dataclasses import dataclass, field, replace
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, Self
 
 from gradledger_network.errors import InputError
 
 FORMAT_VERSION = 1
+_LISTS = ("organisations", "auditors", "operators")
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class Member:
     ca: str
     tls_ca: str
     nodes: tuple[Node, ...] = ()
+    revocations: str = ""  # Its certificate revocation list, as last seen on a channel.
 
     @property
     def peers(self) -> list[Node]:
@@ -61,6 +65,12 @@ class Member:
     @property
     def orderers(self) -> list[Node]:
         return [node for node in self.nodes if node.kind == "orderer"]
+
+    @property
+    def fingerprint(self) -> str:
+        """Short enough to read out, so that admins can confirm whose bundle they hold."""
+        digest = hashlib.sha256((self.ca + self.tls_ca).encode()).hexdigest()
+        return "-".join(digest[start : start + 4] for start in range(0, 32, 4))
 
     def public(self) -> "Member":
         return replace(self, nodes=tuple(node.public() for node in self.nodes))
@@ -73,6 +83,7 @@ class ChannelInfo:
     name: str
     organisations: tuple[str, ...]
     auditors: tuple[str, ...]
+    operators: tuple[str, ...]  # The organisations whose orderers serve it.
     batch_timeout_ms: int
     genesis: str = ""
 
@@ -89,6 +100,9 @@ class Topology:
     channels: dict[str, ChannelInfo]
     version: int = FORMAT_VERSION
 
+    def encode(self) -> bytes:
+        return json.dumps(asdict(self), indent=1).encode()
+
     @classmethod
     def from_document(cls, document: dict[str, Any]) -> Self:
         """Read our own file. Files from others go through `bundles.read_bundle`."""
@@ -97,7 +111,7 @@ class Topology:
             for name, member in document["members"].items()
         }
         channels = {
-            name: ChannelInfo(**channel | {key: tuple(channel[key]) for key in ("organisations", "auditors")})
+            name: ChannelInfo(**channel | {key: tuple(channel[key]) for key in _LISTS})
             for name, channel in document["channels"].items()
         }
         return cls(members, channels)

@@ -1,0 +1,9 @@
+"""Plain tables. Importing rich would double the start-up time of the commands that are polled."""
+
+from collections.abc import Sequence
+
+
+def columns(*rows: Sequence[object]) -> str:
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -1,0 +1,120 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gradledger.cli.columns import columns
+from gradledger.cli.options import Dir, Json, show
+
+app = typer.Typer(name="network", help="Make, start, stop and inspect a network.", no_args_is_help=True)
+
+
+@app.command()
+def init(
+    spec: Annotated[
+        Path | None, typer.Argument(help="A network.yaml; four organisations if not given.")
+    ] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="ORG", help="Make this member's keys alone, for its own host.")
+    ] = None,
+    dir: Dir = None,
+    as_json: Json = False,
+) -> None:
+    """Make keys, certificates and channels in a new folder."""
+    from gradledger import network
+
+    made = network.init(spec, dir=dir, only=only or ())
+    lines = [f"Hand {path} to the other founders. It holds no secret." for path in made["bundles"]]
+    show(made, as_json, "\n".join([f"Made {made['dir']}", _members(made), *_channels(made), *lines]))
+
+
+@app.command()
+def join(
+    files: Annotated[list[Path], typer.Argument(help="The other founders' bundles, or an invitation.")],
+    dir: Dir = None,
+    as_json: Json = False,
+) -> None:
+    """Take in other members' public files."""
+    from gradledger import network
+
+    joined = network.join(files, dir=dir)
+    advice = "Confirm each genesis hash with the other admins: it must be the same on every host."
+    show(joined, as_json, "\n".join([_members(joined), *_channels(joined), advice]))
+
+
+@app.command()
+def up(
+    runtime: Annotated[
+        str | None, typer.Option(help="embedded, fabric or docker; the last one used if not given.")
+    ] = None,
+    dir: Dir = None,
+    as_json: Json = False,
+) -> None:
+    """Start this host's nodes, and wait until they serve."""
+    from gradledger import network
+
+    report = network.up(runtime, dir=dir)
+    show(report, as_json, _status(report))
+
+
+@app.command()
+def down(dir: Dir = None, as_json: Json = False) -> None:
+    """Stop this host's nodes. The ledger stays."""
+    from gradledger import network
+
+    network.down(dir=dir)
+    show({"stopped": True}, as_json, "Stopped. `gradledger network up` continues from the same ledger.")
+
+
+@app.command()
+def status(dir: Dir = None, as_json: Json = False) -> None:
+    """Show each node's health and height, and certificates near expiry."""
+    from gradledger import network
+
+    report = network.status(dir=dir)
+    show(report, as_json, _status(report))
+
+
+def _members(report: dict[str, Any]) -> str:
+    return columns(
+        ("MEMBER", "KIND", "KEYS", "FINGERPRINT"),
+        *(
+            (
+                m["name"],
+                "auditor" if m["auditor"] else "organisation",
+                "here" if m["local"] else "-",
+                m["fingerprint"],
+            )
+            for m in report["members"]
+        ),
+    )
+
+
+def _channels(report: dict[str, Any]) -> list[str]:
+    return [
+        f"Channel {channel['name']} ({', '.join(channel['organisations'] + channel['auditors'])}): "
+        + (
+            f"genesis {channel['genesis']}"
+            if channel["genesis"]
+            else f"awaits {', '.join(channel['missing'])}"
+        )
+        for channel in report["channels"]
+    ]
+
+
+def _status(report: dict[str, Any]) -> str:
+    nodes = (
+        (
+            n["name"],
+            n["address"],
+            " ".join(f"{c}={h}" for c, h in n["heights"].items()),
+            n["problem"] or "healthy",
+        )
+        for n in report["nodes"]
+    )
+    expiring = (
+        f"Warning: the certificate {each['org']}/{each['name']} is good until {each['expires'][:10]} only."
+        for each in report["expiring"]
+    )
+    table = columns(("NODE", "ADDRESS", "HEIGHT", "STATE"), *nodes)
+    return "\n".join([f"Runtime: {report['runtime'] or 'none here'}", *_channels(report), table, *expiring])

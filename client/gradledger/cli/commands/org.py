@@ -1,0 +1,170 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from gradledger.cli.columns import columns
+from gradledger.cli.options import As, Channel, Dir, Json, show
+
+if TYPE_CHECKING:
+    from gradledger.org import Admin
+
+app = typer.Typer(name="org", help="Identities, keys and membership, for admins.", no_args_is_help=True)
+
+Days = Annotated[int, typer.Option(help="How long the certificate lasts.")]
+Out = Annotated[Path, typer.Option(help="The new file to write.")]
+Proposal = Annotated[Path, typer.Argument(help="A file from `org add`, `org remove` or an auditor.")]
+
+
+@app.command()
+def create(
+    name: str,
+    auditor: Annotated[bool, typer.Option("--auditor", help="A read-only member with no nodes.")] = False,
+    host: Annotated[str, typer.Option(help="Where the others reach its peers.")] = "127.0.0.1",
+    port: Annotated[int | None, typer.Option(help="The first peer's port; a free one if not given.")] = None,
+    peers: int = 1,
+    dir: Dir = None,
+    as_json: Json = False,
+) -> None:
+    """Make the keys and the public bundle of a member that will join a running network."""
+    from gradledger import org
+
+    made = org.create(name, dir=dir, auditor=auditor, host=host, port=port, peers=peers)
+    show(
+        made, as_json, f"Hand {made['bundle']} to a member's admin. Its fingerprint is {made['fingerprint']}"
+    )
+
+
+@app.command()
+def bundle(out: Out, dir: Dir = None, who: As = None, as_json: Json = False) -> None:
+    """Write our public bundle again."""
+    _wrote(_admin(dir, who).bundle(out), as_json, "It holds no secret.")
+
+
+@app.command()
+def add(
+    bundle: Path, out: Out, channel: Channel = None, dir: Dir = None, who: As = None, as_json: Json = False
+) -> None:
+    """Propose the organisation or auditor in a bundle."""
+    _review(_admin(dir, who).add(bundle, out, channel=channel), out, as_json)
+
+
+@app.command()
+def remove(
+    name: str, out: Out, channel: Channel = None, dir: Dir = None, who: As = None, as_json: Json = False
+) -> None:
+    """Propose to remove an organisation or auditor."""
+    _review(_admin(dir, who).remove(name, out, channel=channel), out, as_json)
+
+
+@app.command("show")
+def show_proposal(file: Proposal, dir: Dir = None, who: As = None, as_json: Json = False) -> None:
+    """Say in plain words what a proposal does, and who has signed it."""
+    _review(_admin(dir, who).show(file), file, as_json)
+
+
+@app.command()
+def sign(file: Proposal, dir: Dir = None, who: As = None, as_json: Json = False) -> None:
+    """Add our signature to a proposal."""
+    _review(_admin(dir, who).sign(file), file, as_json)
+
+
+@app.command()
+def submit(file: Proposal, dir: Dir = None, who: As = None, as_json: Json = False) -> None:
+    """Commit a proposal that enough admins have signed."""
+    review = _admin(dir, who).submit(file)
+    show(
+        review,
+        as_json,
+        f"{review['description']}\nCommitted. Admins on other hosts now run `gradledger org sync`.",
+    )
+
+
+@app.command()
+def sync(dir: Dir = None, who: As = None, as_json: Json = False) -> None:
+    """Follow a change of members that another admin submitted."""
+    synced = _admin(dir, who).sync()
+    lines = [f"{name}: {', '.join(members)}" for name, members in synced["channels"].items()]
+    show(synced, as_json, "\n".join(lines + _hand_over(synced["files"])))
+
+
+@app.command()
+def invite(name: str, out: Out, dir: Dir = None, who: As = None, as_json: Json = False) -> None:
+    """Write what a member that was just added needs to find its channels."""
+    _wrote(_admin(dir, who).invite(name, out), as_json, f"{name} takes it in with `gradledger network join`.")
+
+
+@app.command()
+def identities(dir: Dir = None, who: As = None, as_json: Json = False) -> None:
+    """List our identities and nodes."""
+    found = _admin(dir, who).identities()
+    rows = ((i["name"], i["role"], "revoked" if i["revoked"] else i["expires"][:10]) for i in found)
+    show(found, as_json, columns(("NAME", "ROLE", "EXPIRES"), *rows))
+
+
+@app.command()
+def enrol(
+    name: str,
+    role: Annotated[str, typer.Option(help="client or admin.")] = "client",
+    days: Days = 730,
+    dir: Dir = None,
+    who: As = None,
+    as_json: Json = False,
+) -> None:
+    """Issue a new identity."""
+    made = _admin(dir, who).enrol(name, role=role, days=days)
+    show(made, as_json, f"Enrolled a {role} until {made['expires'][:10]}. Use --as {made['org']}/{name}")
+
+
+@app.command()
+def rotate(name: str, days: Days = 730, dir: Dir = None, who: As = None, as_json: Json = False) -> None:
+    """Give an identity or a node new keys, and revoke its old certificate."""
+    result = _admin(dir, who).rotate(name, days=days)
+    lines = [f"{name} has new keys, good until {result['expires'][:10]}.", *_revocation(result)]
+    show(result, as_json, "\n".join(lines))
+
+
+@app.command()
+def revoke(name: str, dir: Dir = None, who: As = None, as_json: Json = False) -> None:
+    """Revoke an identity's certificate on all our channels."""
+    result = _admin(dir, who).revoke(name)
+    show(result, as_json, "\n".join(_revocation(result)))
+
+
+@app.command()
+def profile(out: Path, dir: Dir = None, who: As = None, as_json: Json = False) -> None:
+    """Export a connection profile and an identity for other Fabric clients, into a new folder."""
+    from gradledger import org
+
+    _wrote(org.profile(out, dir=dir, who=who), as_json, "The folder holds a private key.")
+
+
+def _admin(dir: Path | None, who: str | None) -> "Admin":
+    from gradledger.org import Admin
+
+    return Admin(dir, who)
+
+
+def _wrote(path: Path, as_json: bool, note: str) -> None:
+    show({"file": str(path)}, as_json, f"Wrote {path}. {note}")
+
+
+def _review(review: dict[str, Any], file: Path, as_json: bool) -> None:
+    signed, needed = review["signed_by"], review["needed"]
+    step = "submit" if len(signed) >= needed else "sign"
+    tally = f"Signed by {', '.join(signed) or 'nobody'}; {needed} needed. Next: gradledger org {step} {file}"
+    show(review, as_json, f"{review['description']}\n{tally}")
+
+
+def _revocation(result: dict[str, Any]) -> list[str]:
+    if not result["pending"]:
+        return ["The old certificate is revoked."]
+    return _hand_over(result["files"]) or [
+        "The old certificate is revoked at the next `gradledger network up`."
+    ]
+
+
+def _hand_over(files: list[str]) -> list[str]:
+    return [
+        f"Not revoked yet: hand {file} to an organisation, for `gradledger org submit`." for file in files
+    ]

@@ -1,0 +1,86 @@
+"""Making, starting, stopping and inspecting a network: the twins of `gradledger network`."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from gradledger.session import network_dir
+from gradledger_gateway.blocks import header_hash
+from gradledger_network.folder import NetworkFolder
+from gradledger_network.status import expiring_certificates, node_health
+
+# `status` is polled, so the other functions import what only they need.
+
+
+def init(
+    spec: str | Path | None = None, *, dir: str | Path | None = None, only: Collection[str] = ()
+) -> dict[str, Any]:
+    """Make a network from a `network.yaml`, or the default one. With `only`, just those members' keys."""
+    from gradledger_network.bundles import write_bundle
+    from gradledger_network.spec import default_spec, load_spec
+
+    folder = NetworkFolder.create(network_dir(dir), load_spec(spec) if spec else default_spec(), only)
+    return _summary(folder) | {"bundles": [str(write_bundle(folder, name)) for name in only]}
+
+
+def join(files: Sequence[str | Path], *, dir: str | Path | None = None) -> dict[str, Any]:
+    """Take in the other founders' bundles, or an invitation."""
+    from gradledger_network import bundles
+
+    folder = NetworkFolder.open(network_dir(dir))
+    bundles.join(folder, [Path(file) for file in files])
+    return _summary(folder)
+
+
+def up(runtime: str | None = None, *, dir: str | Path | None = None) -> dict[str, Any]:
+    """Start this host's nodes, and return once they serve."""
+    from gradledger_network import enrolment, runtimes
+
+    folder = NetworkFolder.open(network_dir(dir))
+    runtimes.up(folder, runtime)
+    for org in folder.local_orgs():
+        if enrolment.has_unpublished(folder, org):  # Rotated while the network was down.
+            enrolment.publish_revocations(folder, org)
+    return status(dir=dir)
+
+
+def down(*, dir: str | Path | None = None) -> None:
+    """Stop this host's nodes. The ledger stays."""
+    from gradledger_network import runtimes
+
+    runtimes.down(NetworkFolder.open(network_dir(dir)))
+
+
+def status(*, dir: str | Path | None = None) -> dict[str, Any]:
+    """Each node's health and heights, and the certificates that expire within 30 days."""
+    folder = NetworkFolder.open(network_dir(dir))
+    nodes = node_health(folder)
+    return _summary(folder) | {
+        "runtime": folder.runtime,
+        "healthy": bool(nodes) and all(node["healthy"] for node in nodes),
+        "nodes": nodes,
+        "expiring": expiring_certificates(folder),
+    }
+
+
+def _summary(folder: NetworkFolder) -> dict[str, Any]:
+    members, local = folder.topology.members, folder.local_members()
+    return {
+        "dir": str(folder.path),
+        "members": [
+            {"name": name, "auditor": each.auditor, "local": name in local, "fingerprint": each.fingerprint}
+            for name, each in members.items()
+        ],
+        "channels": [
+            {
+                "name": channel.name,
+                "organisations": list(channel.organisations),
+                "auditors": list(channel.auditors),
+                "genesis": header_hash(folder.genesis(channel.name).header).hex()
+                if channel.genesis
+                else None,
+                "missing": [name for name in channel.members if name not in members],
+            }
+            for channel in map(folder.channel, folder.channels())
+        ],
+    }

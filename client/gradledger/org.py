@@ -1,0 +1,204 @@
+"""An admin's work on identities and membership: the twins of `gradledger org`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from gradledger.errors import InputError
+from gradledger.session import network_dir
+from gradledger_gateway import Channel
+from gradledger_gateway.files import write_atomically
+from gradledger_network import bundles, enrolment, membership, runtimes
+from gradledger_network.authority import CERTIFICATE_DAYS
+from gradledger_network.changes import Action, Change, current_config
+from gradledger_network.credentials import Credentials
+from gradledger_network.folder import NetworkFolder
+from gradledger_network.founding import add_newcomer
+from gradledger_network.profiles import export_profile
+from gradledger_network.spec import parse_organisation
+from gradledger_network.topology import Member
+from gradledger_network.validation.config import ChannelConfig
+
+
+def create(
+    name: str,
+    *,
+    dir: str | Path | None = None,
+    auditor: bool = False,
+    host: str = "127.0.0.1",
+    port: int | None = None,
+    peers: int = 1,
+) -> dict[str, Any]:
+    """Make a newcomer's keys, and the bundle that it hands to a member. Peers listen from `port` upward."""
+    listed = [{"port": port + number} for number in range(peers)] if port and peers < 100 else peers
+    spec = parse_organisation({"name": name, "host": host, "peers": listed})
+    folder = add_newcomer(network_dir(dir), spec, auditor=auditor)
+    path = bundles.write_bundle(folder, name)
+    return {"name": name, "fingerprint": folder.member(name).fingerprint, "bundle": str(path)}
+
+
+def profile(out: str | Path, *, dir: str | Path | None = None, who: str | None = None) -> Path:
+    """Export a connection profile and an identity for other Fabric clients. It holds a private key."""
+    folder = NetworkFolder.open(network_dir(dir))
+    return export_profile(folder, *folder.resolve(who, "client"), Path(out))
+
+
+class Admin:
+    """The admin of one member, on the host that holds its keys. `who` is `ORG` or `ORG/IDENTITY`."""
+
+    def __init__(self, dir: str | Path | None = None, who: str | None = None) -> None:
+        self.folder = NetworkFolder.open(network_dir(dir))
+        self.org, self._name = self.folder.resolve(who, "admin")
+        credentials = self.folder.credentials(self.org, self._name)
+        if credentials.role != "admin" or enrolment.is_revoked(self.folder, credentials):
+            raise InputError(f"{self.org}/{self._name} is not an admin: use --as {self.org}")
+
+    def identities(self) -> list[dict[str, Any]]:
+        names = self.folder.identities(self.org)
+        return [self._describe(self.folder.credentials(self.org, name)) for name in names]
+
+    def enrol(self, name: str, *, role: str = "client", days: int = CERTIFICATE_DAYS) -> dict[str, Any]:
+        return self._describe(enrolment.enrol(self.folder, self.org, name, role, days))
+
+    def revoke(self, name: str) -> dict[str, Any]:
+        """Revoke a certificate on all our channels. An auditor gets `files` for an organisation to submit."""
+        for channel in self.folder.channels(self.org):
+            self._config(channel)  # If the network is down, fail before anything is written.
+        enrolment.revoke(self.folder, self.org, name)
+        return self._published(name)
+
+    def rotate(self, name: str, *, days: int = CERTIFICATE_DAYS) -> dict[str, Any]:
+        """Give an identity or a node new keys, restart what uses them, and revoke the old certificate.
+
+        This works while our nodes are down, as they are once their certificates have expired. The
+        revocation then stays `pending` until `network up`.
+        """
+        credentials = enrolment.rotate(self.folder, self.org, name, days)
+        if self.folder.nodes(self.org) and not runtimes.is_up(self.folder):
+            return self._describe(credentials) | {"pending": True, "files": []}
+        if credentials.role not in enrolment.PEOPLE:
+            runtimes.down(self.folder)
+            runtimes.up(self.folder)
+        return self._published(name)
+
+    def bundle(self, out: str | Path | None = None) -> Path:
+        """Write our public bundle."""
+        return bundles.write_bundle(self.folder, self.org, _new_file(out) if out else None)
+
+    def invite(self, name: str, out: str | Path) -> Path:
+        """Write what a member that was just added needs to find its channels."""
+        path = _new_file(out)
+        self._refresh()
+        write_atomically(path, bundles.invitation(self.folder, name))
+        return path
+
+    def add(self, bundle: str | Path, out: str | Path, *, channel: str | None = None) -> dict[str, Any]:
+        """Propose the organisation or auditor in a bundle, and sign the proposal."""
+        newcomers = list(bundles.read_bundle(Path(bundle)).members.values())
+        if len(newcomers) != 1:
+            raise InputError(f"{bundle} must hold one member, not {len(newcomers)}: ask for its own bundle")
+        bundles.check_distinct(newcomers[0], self.folder.topology.members.values())
+        return self._propose(self._config(channel), "add", newcomers[0], out)
+
+    def remove(self, name: str, out: str | Path, *, channel: str | None = None) -> dict[str, Any]:
+        """Propose to remove an organisation or auditor, and sign the proposal."""
+        config = self._config(channel)
+        present = membership.members(config)
+        if name not in present:
+            raise InputError(f"{config.channel_id} has no member {name}, only {', '.join(present)}")
+        return self._propose(config, "remove", present[name], out)
+
+    def show(self, file: str | Path) -> dict[str, Any]:
+        """Say what a proposal does, once it is checked against our own peer's configuration."""
+        change = Change.read(Path(file))
+        config = self._config(change.channel)
+        change.check(config)
+        return _review(change, config)
+
+    def sign(self, file: str | Path) -> dict[str, Any]:
+        change = Change.read(Path(file))
+        return self._sign(change, self._config(change.channel), Path(file))
+
+    def submit(self, file: str | Path) -> dict[str, Any]:
+        """Commit a proposal that enough admins have signed, then follow it as `sync` does."""
+        change = Change.read(Path(file))
+        with self._channel(change.channel) as channel:
+            config = current_config(channel)
+            change.check(config)
+            review = _review(change, config)
+            membership.record(self.folder, change.submit(channel))
+        if change.action != "revoke" and not change.member.auditor:
+            self._follow()
+        return review
+
+    def sync(self) -> dict[str, Any]:
+        """Follow changes that others submitted: note the members, and approve the chaincodes for them."""
+        files = enrolment.publish_revocations(self.folder, self.org)
+        self._follow()
+        channels = {name: list(self.folder.channel(name).members) for name in self.folder.channels(self.org)}
+        return {"channels": channels, "files": [str(file) for file in files]}
+
+    def _follow(self) -> None:
+        if runtimes.is_up(self.folder):
+            runtimes.up(self.folder)
+
+    def _refresh(self) -> None:
+        for channel in self.folder.channels(self.org):
+            membership.record(self.folder, self._config(channel))
+
+    def _propose(
+        self, config: ChannelConfig, action: Action, member: Member, out: str | Path
+    ) -> dict[str, Any]:
+        return self._sign(Change.propose(config, action, member), config, _new_file(out))
+
+    def _sign(self, change: Change, config: ChannelConfig, path: Path) -> dict[str, Any]:
+        change.sign(config, self.folder.credentials(self.org, self._name).identity)
+        write_atomically(path, change.encode())
+        return _review(change, config)
+
+    def _published(self, name: str) -> dict[str, Any]:
+        files = [str(file) for file in enrolment.publish_revocations(self.folder, self.org)]
+        return self._describe(self.folder.credentials(self.org, name)) | {
+            "pending": bool(files),
+            "files": files,
+        }
+
+    def _describe(self, credentials: Credentials) -> dict[str, Any]:
+        return {
+            "org": self.org,
+            "name": credentials.name,
+            "role": credentials.role,
+            "expires": credentials.certificate.not_valid_after_utc.isoformat(),
+            "revoked": enrolment.is_revoked(self.folder, credentials),
+        }
+
+    def _config(self, channel: str | None) -> ChannelConfig:
+        with self._channel(channel) as connected:
+            return current_config(connected)
+
+    @contextmanager
+    def _channel(self, name: str | None) -> Iterator[Channel]:
+        name = name or self.folder.default_channel(self.org)
+        if name not in self.folder.channels(self.org):
+            raise InputError(f"{self.org} is not in a channel named {name}")
+        with self.folder.connect(self.org, self._name, name) as gateway:
+            yield gateway.channel(name)
+
+
+def _review(change: Change, config: ChannelConfig) -> dict[str, Any]:
+    return {
+        "channel": change.channel,
+        "action": change.action,
+        "member": change.member.name,
+        "description": change.describe(config),
+        "signed_by": change.signed_by(config),
+        "needed": change.needed(config),
+    }
+
+
+def _new_file(out: str | Path) -> Path:
+    path = Path(out)
+    if path.exists() or not path.parent.is_dir():
+        raise InputError(f"cannot write {path}: give a new file in a folder that exists")
+    return path
