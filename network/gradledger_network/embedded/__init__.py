@@ -1,0 +1,1 @@
+"""A whole network in one process, behind Fabric's own gRPC services."""

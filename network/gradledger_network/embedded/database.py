@@ -1,0 +1,49 @@
+"""Versioned SQLite files whose commits survive a power cut."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from gradledger_gateway.files import sync_folder
+from gradledger_network.errors import InputError
+
+FORMAT = 1
+
+
+def open_database(path: Path, schema: str, *pragmas: str) -> sqlite3.Connection:
+    """Open `path`, with `schema` if it is new. Statements commit at once unless in `transaction`."""
+    path.touch(mode=0o600)
+    version = check_format(path)
+    db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    try:
+        for pragma in ("synchronous=EXTRA", "fullfsync=ON", *pragmas):
+            db.execute(f"PRAGMA {pragma}")
+        if version == 0:
+            db.executescript(f"BEGIN; {schema} PRAGMA user_version={FORMAT}; COMMIT;")
+            sync_folder(path.parent)
+    except sqlite3.Error as error:
+        raise InputError(f"cannot open {path}: {error}") from None
+    return db
+
+
+def check_format(path: Path) -> int:
+    """The file's format version, which is 0 if it is new."""
+    try:
+        with closing(sqlite3.connect(path)) as db:
+            version: int = db.execute("PRAGMA user_version").fetchone()[0]
+    except sqlite3.Error as error:
+        raise InputError(f"cannot read {path} ({error}): restore it from a backup") from None
+    if version > FORMAT:
+        raise InputError(
+            f"{path} has format version {version}, and this gradledger reads {FORMAT}: upgrade it"
+        )
+    return version
+
+
+@contextmanager
+def transaction(db: sqlite3.Connection) -> Iterator[None]:
+    """All or nothing for a writer, and one snapshot for a reader."""
+    db.execute("BEGIN")
+    with db:
+        yield
