@@ -1,6 +1,6 @@
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -21,11 +21,19 @@ def audit(
     against: Annotated[
         Path | None, typer.Option(metavar="EXPORT", help="Another organisation's export, to find a fork.")
     ] = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a report to browse.")] = None,
     as_json: Json = False,
 ) -> None:
     """Verify an export offline. Exits 1 if anything in it is wrong."""
     from gradledger.audit import audit
 
-    report = audit(export, genesis=genesis, head=head, against=against, processes=os.cpu_count() or 1)
+    options: dict[str, Any] = {"genesis": genesis, "head": head, "against": against}
+    options["processes"] = os.cpu_count() or 1
+    if html:
+        from gradledger.explorer import write_report
+
+        report = write_report(export, html, **options)
+    else:
+        report = audit(export, **options)
     show(report.to_json() if as_json else None, as_json, report.__str__)
     raise typer.Exit(0 if report.ok else 1)

@@ -66,7 +66,7 @@ def query(
     kind: Annotated[
         str,
         typer.Argument(
-            help="update, job, approval, withdrawal, cosignature, evaluation, dataset, budget, key or endpoint."
+            help="update, job, approval, withdrawal, cosignature, evaluation, dataset, budget, key, endpoint"
         ),
     ] = "update",
     job: Annotated[str | None, typer.Option(help="Only this job's.")] = None,

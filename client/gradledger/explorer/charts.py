@@ -1,0 +1,120 @@
+"""A job in pictures: its graph, its grid of rounds, and its plots."""
+
+import math
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from matplotlib.ticker import MaxNLocator
+
+from gradledger.audit.learning_trail import Commit, Trail
+from gradledger.pages.figures import drawing, inline_image
+from gradledger_chaincode.learning.spec import EPSILON_UNIT
+
+STRIP = 64  # rounds in one line of the grid
+GRID_LINES = 16
+MAX_METRICS = 5
+MAX_POINTS = 400
+MAX_NAMED_LINES = 7
+
+Point = tuple[float, float]
+
+
+class Graph(NamedTuple):
+    nodes: dict[str, Point]  # on a circle of radius 1
+    edges: list[tuple[Point, Point]]
+
+
+def circle_graph(trails: Iterable[Trail]) -> Graph:
+    """Two organisations are joined if they are neighbours in any of the jobs."""
+    pairs = {(a, b) for trail in trails for a, others in trail.spec.graph.items() for b in others if a < b}
+    names = sorted({name for pair in pairs for name in pair})
+    angles = {name: 2 * math.pi * place / len(names) for place, name in enumerate(names)}
+    nodes = {name: (round(math.sin(angle), 3), round(-math.cos(angle), 3)) for name, angle in angles.items()}
+    return Graph(nodes, [(nodes[a], nodes[b]) for a, b in sorted(pairs)])
+
+
+class Cell(NamedTuple):
+    tone: str
+    text: str
+    commit: Commit | None
+
+
+class Grid(NamedTuple):
+    rounds: range
+    size: int  # of a full page
+    strips: list[tuple[range, dict[str, list[Cell]]]]
+
+
+def grid(trail: Trail, released: bool, first: int) -> Grid:
+    """One page of rounds by organisation. The final update stands as a last round."""
+    size = STRIP * max(1, GRID_LINES // len(trail.parts))
+    rounds = range(first, min(first + size, trail.spec.rounds + 2))
+    strips = [rounds[start : start + STRIP] for start in range(0, len(rounds), STRIP)]
+    return Grid(
+        rounds,
+        size,
+        [
+            (strip, {org: [_cell(trail, org, n, released) for n in strip] for org in trail.parts})
+            for strip in strips
+        ],
+    )
+
+
+def _cell(trail: Trail, org: str, round: int, released: bool) -> Cell:
+    part, steps = trail.parts[org], trail.steps_of(round)
+    commit = next((part.updates[step] for step in steps if step in part.updates), None)
+    rejections = [f"{by} ({why})" for step in steps for by, why in part.rejections.get(step, {}).items()]
+    if rejections:
+        tone, text = "bad", f"rejected by {', '.join(rejections)}"
+    elif any(step < trail.due_before(released) and step not in part.updates for step in steps):
+        tone, text = "warn", "partly missing" if commit else "missing"
+    else:
+        tone, text = ("good", f"committed in block {commit.block}") if commit else ("", "not reached")
+    return Cell(
+        tone, f"{org}, {f'round {round}' if round <= trail.spec.rounds else 'final update'}: {text}", commit
+    )
+
+
+def plots(trail: Trail) -> dict[str, str]:
+    """Inline images, by title."""
+    return _plots(trail, sum(len(part.updates) for part in trail.parts.values()))
+
+
+@lru_cache(maxsize=32)
+def _plots(trail: Trail, updates: int) -> dict[str, str]:
+    """`updates` is there for the cache: a live job's plots change only with it."""
+    parts, images = trail.parts, {}
+    for name in sorted({name for part in parts.values() for name in part.metrics})[:MAX_METRICS]:
+        series = {org: part.metrics.get(name, {}) for org, part in parts.items()}
+        images[f"{name}, as each organisation reported it"] = _line_plot(series, name)
+    if updates and (privacy := trail.spec.privacy):
+        spent = {
+            org: {
+                round: commit.epsilon_e6 / EPSILON_UNIT for (round, _), commit in sorted(part.updates.items())
+            }
+            for org, part in parts.items()
+        }
+        images["Privacy spent"] = _line_plot(spent, f"epsilon per {privacy.unit}", privacy.epsilon)
+    return images
+
+
+def _line_plot(series: Mapping[str, Mapping[int, float]], label: str, limit: float | None = None) -> str:
+    with drawing(5.4, 2.7) as figure:
+        axes = figure.subplots()
+        for place, (org, values) in enumerate(series.items()):
+            rounds = sorted(values)
+            rounds = rounds[:: -(len(rounds) // MAX_POINTS + 1)]
+            # Near the largest float, the span of an axis overflows.
+            heights = [max(-1e300, min(values[round], 1e300)) for round in rounds]
+            # Later lines are thinner, so that equal ones do not hide each other.
+            width = max(1.0, 2.6 - 0.5 * place)
+            axes.plot(rounds, heights, label=org, linewidth=width, marker="." if len(rounds) < 20 else "")
+        if limit:
+            axes.axhline(limit, color="#b42424", linestyle="--", linewidth=1, label="approved")
+            axes.set_ylim(0, 1.08 * limit)
+        axes.set(xlabel="round", ylabel=label)
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        if len(series) <= MAX_NAMED_LINES:
+            axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    return inline_image(figure)

@@ -1,0 +1,92 @@
+"""A transaction's layers as text for people. It may come from any chaincode, or be malformed."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from fabric_protos.common import common_pb2
+from google.protobuf.message import DecodeError
+
+from gradledger_gateway.blocks import TransactionView, is_config
+from gradledger_gateway.rwsets import KeySet
+from gradledger_network.validation.certificates import MALFORMED, parse_identity
+from gradledger_network.validation.config import ChannelConfig
+from gradledger_network.validation.errors import InvalidConfig, InvalidIdentity
+
+MAX_SHOWN = 6000
+MAX_PARSED = 1 << 21
+
+
+@dataclass
+class Decoded:
+    facts: dict[str, str] = field(default_factory=dict)
+    arguments: list[bytes] = field(default_factory=list)
+    key_sets: list[KeySet] = field(default_factory=list)
+
+
+def decode(block: common_pb2.Block, position: int) -> Decoded:
+    """As many layers as can be read."""
+    view, decoded = TransactionView(block.data.data[position]), Decoded()
+    facts = decoded.facts
+    try:
+        facts["Sender's clock"] = clock(view.channel_header.timestamp.seconds)
+        if view.creator:
+            facts["Names as sender"] = _identity(view.creator)
+        if is_config(block):
+            config = ChannelConfig.from_block(block)
+            facts["Configuration"] = f"number {config.config.sequence} of channel {config.channel_id}"
+            facts["Members"] = ", ".join(sorted(config.msps))
+            return decoded
+        facts["Chaincode"] = view.chaincode
+        facts["Names as endorsers"] = "; ".join(map(_identity, view.endorsers)) or "none"
+        if view.event:
+            facts["Event"] = f"{view.event.event_name}: {readable(view.event.payload)}"
+        decoded.key_sets = view.key_sets
+        decoded.arguments = view.args
+    except (DecodeError, InvalidConfig):
+        facts["Malformed"] = "The rest of this transaction cannot be decoded."
+    return decoded
+
+
+def clock(seconds: int) -> str:
+    with suppress(ValueError, OverflowError, OSError):
+        return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC" if seconds else ""
+    return ""
+
+
+def readable(value: bytes) -> str:
+    """Indented JSON, else text, else hexadecimal; cut at `MAX_SHOWN` characters."""
+    text = _as_text(value[:MAX_PARSED])
+    return text if len(text) <= MAX_SHOWN else f"{text[:MAX_SHOWN]}\n… ({len(value):,} bytes in all)"
+
+
+def visible(text: str) -> str:
+    """Escape what would not show, or would reorder its neighbours: control and format characters."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text[: MAX_SHOWN + 100])
+
+
+def _as_text(value: bytes) -> str:
+    with suppress(ValueError, RecursionError):
+        record = json.loads(value.decode(), object_hook=_open_manifest)
+        if isinstance(record, dict | list):
+            return json.dumps(record, indent=2, ensure_ascii=False)
+    with suppress(UnicodeDecodeError):
+        return value.decode()
+    return f"0x{value.hex()}"
+
+
+def _open_manifest(record: dict[str, Any]) -> dict[str, Any]:
+    """An update holds its manifest as the exact text that was signed."""
+    with suppress(KeyError, TypeError, ValueError):
+        record["signed"] = json.loads(record["signed"])
+    return record
+
+
+def _identity(serialized: bytes) -> str:
+    try:
+        msp_id, certificate = parse_identity(serialized)
+        return f"{msp_id} ({certificate.subject.rfc4514_string()})"
+    except (InvalidIdentity, *MALFORMED):
+        return "an identity that cannot be read"

@@ -1,0 +1,117 @@
+"""Serve the views on loopback. Nothing can be changed through it."""
+
+import re
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+from socketserver import ThreadingTCPServer
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl, unquote
+
+from gradledger.errors import InputError
+from gradledger.explorer.index import AuditedLedger
+from gradledger.explorer.views import NotFound, Views
+from gradledger.export import UnreadableBlock
+from gradledger.pages import POLICY
+
+if TYPE_CHECKING:
+    from gradledger.session import Session
+
+MAX_CONNECTIONS = 32
+IDLE_SECONDS = 10
+# Another site can point its own name at 127.0.0.1, but its requests then carry that name.
+# Any port will do, since a tunnel may change it.
+_OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:[0-9]{1,5})?", re.IGNORECASE)
+_HEADERS = {
+    "Content-Security-Policy": f"{POLICY}; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+class Explorer(ThreadingTCPServer):
+    """Answers at `url` during `serve_forever()`, which `shutdown()` ends from another thread."""
+
+    allow_reuse_address = True
+    daemon_threads = True
+    request_queue_size = MAX_CONNECTIONS
+    current: Callable[[], AuditedLedger]
+
+    def __init__(self, port: int) -> None:
+        try:
+            super().__init__(("127.0.0.1", port), _Handler)
+        except OSError as error:
+            raise InputError(f"cannot listen on port {port}: {error.strerror}; choose another") from None
+        self.url = f"http://127.0.0.1:{self.server_address[1]}/"
+        self._places = threading.Semaphore(MAX_CONNECTIONS)
+        self._one_page = threading.Lock()  # A live ledger must not advance under a page.
+
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        return self._places.acquire(blocking=False)
+
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        try:
+            with suppress(ConnectionError):
+                super().finish_request(request, client_address)
+        finally:
+            self._places.release()
+
+    def answer(self, target: str) -> tuple[HTTPStatus, str]:
+        path, _, query = target.removeprefix("/").partition("?")
+        with self._one_page:
+            views = Views(self.current(), served=True)
+            try:
+                return HTTPStatus.OK, views.page([*map(unquote, path.split("/"))], dict(parse_qsl(query)))
+            except NotFound:
+                return HTTPStatus.NOT_FOUND, views.render("problem", problem="The ledger has no such page")
+            except UnreadableBlock as error:
+                return HTTPStatus.CONFLICT, views.render("problem", problem=error)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Explorer
+    timeout = IDLE_SECONDS
+    disable_nagle_algorithm = True
+
+    def do_GET(self) -> None:
+        hosts = self.headers.get_all("Host", [])
+        if len(hosts) != 1 or not _OWN_HOST.fullmatch(hosts[0]):
+            self.send_error(HTTPStatus.FORBIDDEN, "The explorer answers only as 127.0.0.1 or localhost")
+            return
+        status, page = self.server.answer(self.path)
+        body = page.encode(errors="replace")
+        self.send_response(status)
+        for name, value in _HEADERS.items():
+            self.send_header(name, value)
+        self.send_header("Content-Type", "text/html; charset=utf-8")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, format: str, *arguments: Any) -> None:
+        """Requests are not logged."""
+
+
+@contextmanager
+def explore(
+    source: "str | Path | Session", *, port: int = 0, processes: int = 1, **pins: str | None
+) -> Iterator[Explorer]:
+    """Audit an export, under the `pins` of `audit`, or a session's channel. Port 0 picks a free one."""
+    with ExitStack() as stack:
+        explorer = stack.enter_context(Explorer(port))
+        if isinstance(source, str | Path):
+            ledger = AuditedLedger.of_export(source, processes=processes, **pins)
+            explorer.current = lambda: ledger
+        else:
+            from gradledger.explorer.live import Follower
+
+            if any(pins.values()):
+                raise InputError("pins are for an export; a live channel is pinned to its folder's block 0")
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="gradledger-explore-"))
+            explorer.current = Follower(source, Path(scratch), processes).current
+        yield explorer
