@@ -22,7 +22,7 @@ from gradledger_network.embedded.private import PrivateStore
 from gradledger_network.errors import InputError
 from gradledger_network.validation.chain import BLOCK_POLICY
 from gradledger_network.validation.config import ChannelConfig
-from gradledger_network.validation.envelopes import VALID, Examined
+from gradledger_network.validation.envelopes import Examined
 from gradledger_network.validation.validator import ValidatedBlock, validate_block
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class Channel:
         self._nodes = nodes
         self._queue: deque[_Queued] = deque()
         self._grown = asyncio.Event()
-        self._erasing = asyncio.Lock()
+        self._tidying = asyncio.Lock()
         if self.ledger.height == 0:
             self._store(validate_block(genesis, config, self.ledger))
         if self.ledger.block(0).header != genesis.header:
@@ -73,7 +73,7 @@ class Channel:
             loop.call_soon(self.flush)  # Whatever arrives in this turn of the loop shares one fsync.
         self._queue.append(queued := _Queued(envelope, examined, loop.create_future()))
         if await queued.purged:
-            await asyncio.shield(self.erase_purged())
+            await asyncio.shield(self.tidy())
 
     def flush(self) -> None:
         """Commit everything that is queued."""
@@ -119,29 +119,31 @@ class Channel:
         while self.ledger.height < height:
             await self._grown.wait()
 
-    async def erase_purged(self) -> None:
-        """The ledger lists purges until they are done, so a crash or a full disk only delays them."""
-        async with self._erasing:
+    async def tidy(self) -> None:
+        """Erase private values that were purged or never committed.
+
+        The ledger lists purges until they are done, so a crash or a full disk only delays them.
+        """
+        async with self._tidying:
             height = self.ledger.height
             try:
-                if purges := self.ledger.pending_purges():
-                    await asyncio.to_thread(self.private.erase, purges)
-                    self.ledger.finish_purges(height)
+                purges = self.ledger.pending_purges()
+                await asyncio.to_thread(self._erase, purges)
+                self.ledger.finish_purges(height)
             except sqlite3.Error as error:
                 self._report("purge", error)
             else:
                 self.problems.pop("purge", None)
 
-    def drop_abandoned(self) -> None:
-        """For a worker thread."""
-        with self.ledger.snapshot() as view:
-            self.private.drop_abandoned(
-                lambda tx_id: (placed := view.placement(tx_id)) is not None and placed.code == VALID
-            )
-
     def close(self) -> None:
         self.private.close()
         self.ledger.close()
+
+    def _erase(self, purges: Sequence[tuple[str, str, bytes, bytes]]) -> None:
+        with self.ledger.snapshot() as view:
+            self.private.settle(lambda tx_id: (placed := view.placement(tx_id)) and placed.code)
+        if purges:
+            self.private.erase(purges)
 
     def _next_batch(self) -> list[_Queued]:
         batch = [self._queue.popleft()]

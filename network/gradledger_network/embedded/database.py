@@ -9,6 +9,7 @@ from gradledger_gateway.files import sync_folder
 from gradledger_network.errors import InputError
 
 FORMAT = 1
+BATCH = 256  # Rows are fetched in batches, so that an abandoned iterator holds no statement open.
 
 
 def open_database(path: Path, schema: str, *pragmas: str) -> sqlite3.Connection:

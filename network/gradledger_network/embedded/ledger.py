@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from fabric_protos.common import common_pb2
 
 from gradledger_chaincode.contract import Change
-from gradledger_network.embedded.database import open_database, transaction
+from gradledger_network.embedded.database import BATCH, open_database, transaction
 from gradledger_network.validation.definitions import LIFECYCLE
 from gradledger_network.validation.state import Entry
 from gradledger_network.validation.validator import ValidatedBlock
@@ -38,7 +38,6 @@ CREATE TABLE purges (
 );
 """
 _AFTER_EVERY_ROW = 2**63 - 1
-_BATCH = 256  # Rows are fetched in batches, so that an abandoned iterator holds no statement open.
 
 
 class Placement(NamedTuple):
@@ -67,12 +66,12 @@ class LedgerView:
             rows = self._db.execute(
                 "SELECT key, value, block, position, policy FROM state"
                 f" WHERE namespace = ? AND collection = '' AND key >= ? {bound} AND value IS NOT NULL"
-                f" ORDER BY key LIMIT {_BATCH}",
+                f" ORDER BY key LIMIT {BATCH}",
                 (namespace, start, *ends),
             ).fetchall()
             for key, value, block, position, policy in rows:
                 yield key, Entry(value, (block, position), policy)
-            if len(rows) < _BATCH:
+            if len(rows) < BATCH:
                 return
             start = rows[-1][0] + "\0"
 
@@ -86,7 +85,7 @@ class LedgerView:
             yield from (Change(tx_id, value) for _, tx_id, value in rows)
             rows = self._db.execute(
                 "SELECT rowid, tx_id, value FROM history WHERE namespace = ? AND key = ? AND rowid < ?"
-                f" ORDER BY rowid DESC LIMIT {_BATCH}",
+                f" ORDER BY rowid DESC LIMIT {BATCH}",
                 (namespace, key, rows[-1][0]),
             ).fetchall()
 

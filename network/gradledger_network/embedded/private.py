@@ -4,25 +4,26 @@ A row is found by the hashes that a block holds of its key and value. The ledger
 live, so the two files need no common transaction, and a reader needs no snapshot.
 """
 
+import json
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from gradledger_network.embedded import limits
-from gradledger_network.embedded.database import open_database, transaction
+from gradledger_network.embedded.database import BATCH, open_database, transaction
+from gradledger_network.validation.envelopes import VALID
 
 SCHEMA = """
 CREATE TABLE private (
     namespace TEXT NOT NULL, collection TEXT NOT NULL, key_hash BLOB NOT NULL, value_hash BLOB NOT NULL,
-    key TEXT NOT NULL, value BLOB NOT NULL,
-    tx_id TEXT NOT NULL,
-    staged_at REAL  -- NULL once the transaction is known to be valid
+    key TEXT NOT NULL, value BLOB NOT NULL, tx_id TEXT NOT NULL
 );
 CREATE UNIQUE INDEX by_hash ON private (namespace, collection, key_hash, value_hash, tx_id);
-CREATE INDEX by_key ON private (namespace, collection, key);
-CREATE INDEX by_age ON private (staged_at) WHERE staged_at IS NOT NULL;
+CREATE INDEX by_key ON private (namespace, collection, key, value_hash);
+-- Endorsed transactions whose fate is not yet known here.
+CREATE TABLE staged (tx_id TEXT PRIMARY KEY, time REAL NOT NULL) WITHOUT ROWID;
 """
 
 
@@ -45,11 +46,11 @@ class PrivateStore:
 
     def stage(self, tx_id: str, values: Iterable[PrivateValue]) -> None:
         """Keep an endorsed transaction's values durably: it may be submitted after a restart."""
-        now = time.time()
         with self._lock, transaction(self._db):
+            self._db.execute("INSERT OR REPLACE INTO staged VALUES (?, ?)", (tx_id, time.time()))
             self._db.executemany(
-                "INSERT OR IGNORE INTO private VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                ((*value, tx_id, now) for value in values),
+                "INSERT OR IGNORE INTO private VALUES (?, ?, ?, ?, ?, ?, ?)",
+                ((*value, tx_id) for value in values),
             )
 
     def find(
@@ -63,16 +64,23 @@ class PrivateStore:
             ).fetchone()
         return row and PrivateValue(*row)
 
-    def range(self, namespace: str, collection: str, start: str, end: str) -> list[PrivateValue]:
+    def range(self, namespace: str, collection: str, start: str, end: str) -> Iterator[PrivateValue]:
         """Every value held for these keys, live or not."""
         bound, ends = ("AND key < ?", (end,)) if end else ("", ())
-        with self._lock:
-            rows = self._db.execute(
-                "SELECT DISTINCT namespace, collection, key_hash, value_hash, key, value FROM private"
-                f" WHERE namespace = ? AND collection = ? AND key >= ? {bound} ORDER BY key",
-                (namespace, collection, start, *ends),
-            ).fetchall()
-        return list(map(PrivateValue._make, rows))
+        after = start, b""
+        while True:
+            with self._lock:
+                rows = self._db.execute(
+                    "SELECT namespace, collection, key_hash, value_hash, key, value FROM private"
+                    f" WHERE namespace = ? AND collection = ? AND (key, value_hash) > (?, ?) {bound}"
+                    f" GROUP BY key, value_hash ORDER BY key, value_hash LIMIT {BATCH}",
+                    (namespace, collection, *after, *ends),
+                ).fetchall()
+            values = list(map(PrivateValue._make, rows))
+            yield from values
+            if len(values) < BATCH:
+                return
+            after = values[-1].key, values[-1].value_hash
 
     def erase(self, purges: Iterable[tuple[str, str, bytes, bytes]]) -> None:
         """Remove each (namespace, collection, key hash), sparing the hash of a value written since."""
@@ -85,15 +93,18 @@ class PrivateStore:
                 )
             self._db.execute("VACUUM")  # Secure deletion misses the copies that page splits leave behind.
 
-    def drop_abandoned(self, is_valid: Callable[[str], bool]) -> None:
-        """Forget values that were endorsed long ago and never committed as valid."""
+    def settle(self, code_of: Callable[[str], int | None]) -> None:
+        """Forget the values of transactions that proved invalid, or that were never submitted."""
         with self._lock, transaction(self._db):
-            old = self._db.execute(
-                "SELECT rowid, tx_id FROM private WHERE staged_at < ?", (time.time() - limits.STAGED_SECONDS,)
-            ).fetchall()
-            for row, tx_id in old:
-                change = "UPDATE private SET staged_at = NULL" if is_valid(tx_id) else "DELETE FROM private"
-                self._db.execute(f"{change} WHERE rowid = ?", (row,))
+            lost = []
+            for tx_id, staged in self._db.execute("SELECT tx_id, time FROM staged").fetchall():
+                code = code_of(tx_id)
+                if code is not None or time.time() - staged > limits.STAGED_SECONDS:
+                    self._db.execute("DELETE FROM staged WHERE tx_id = ?", (tx_id,))
+                    lost += [] if code == VALID else [tx_id]
+            if lost:
+                query = "DELETE FROM private WHERE tx_id IN (SELECT value FROM json_each(?))"
+                self._db.execute(query, (json.dumps(lost),))
 
     def close(self) -> None:
         with self._lock:

@@ -3,9 +3,7 @@
 import asyncio
 import logging
 import signal
-import sqlite3
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -112,10 +110,7 @@ def _orderer_services(channels: Mapping[str, Channel], orderer: LocalNode) -> di
 
 
 async def _tidy(channels: Mapping[str, Channel]) -> None:
-    """Finish purges that were interrupted, and forget private values that were never submitted."""
     while True:
         for channel in channels.values():
-            await channel.erase_purged()
-            with suppress(sqlite3.OperationalError):  # A full disk: the next pass tries again.
-                await asyncio.to_thread(channel.drop_abandoned)
+            await channel.tidy()
         await asyncio.sleep(TIDY_SECONDS)
