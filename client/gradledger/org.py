@@ -98,7 +98,6 @@ class Admin:
         newcomers = list(bundles.read_bundle(Path(bundle)).members.values())
         if len(newcomers) != 1:
             raise InputError(f"{bundle} must hold one member, not {len(newcomers)}: ask for its own bundle")
-        bundles.check_distinct(newcomers[0], self.folder.topology.members.values())
         return self._propose(self._config(channel), "add", newcomers[0], out)
 
     def remove(self, name: str, out: str | Path, *, channel: str | None = None) -> dict[str, Any]:
@@ -153,6 +152,8 @@ class Admin:
         return self._sign(Change.propose(config, action, member), config, _new_file(out))
 
     def _sign(self, change: Change, config: ChannelConfig, path: Path) -> dict[str, Any]:
+        # A past member's name would bring its records and its collection with it.
+        bundles.check_distinct(change.member, self.folder.topology.members.values())
         change.sign(config, self.folder.credentials(self.org, self._name).identity)
         write_atomically(path, change.encode())
         return _review(change, config)

@@ -1,32 +1,27 @@
 """The public files that admins hand to each other: a member's bundle, and an invitation to a newcomer."""
 
 import base64
-import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from fabric_protos.common import common_pb2
 from google.protobuf.message import DecodeError
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
-from gradledger_chaincode.contract import describe_invalid
 from gradledger_gateway.blocks import data_hash
 from gradledger_gateway.files import write_atomically
+from gradledger_network.documents import read_json
 from gradledger_network.errors import InputError
 from gradledger_network.folder import NetworkFolder
 from gradledger_network.founding import with_genesis_blocks
-from gradledger_network.spec import MAX_NODES, ChannelName, Host, MemberName, Port, read_limited
-from gradledger_network.topology import ChannelInfo, Member, Topology, check_version
+from gradledger_network.spec import MAX_NODES, ChannelName, Host, MemberName, Port
+from gradledger_network.topology import ChannelInfo, Member, Topology
 from gradledger_network.validation.certificates import MALFORMED
 from gradledger_network.validation.config import ChannelConfig
-
-MAX_FILE_BYTES = 8 * 1024 * 1024
-
-Document = TypeVar("Document")
+from gradledger_network.validation.errors import InvalidConfig
 
 
 def write_bundle(folder: NetworkFolder, name: str, out: Path | None = None) -> Path:
@@ -45,20 +40,8 @@ def invitation(folder: NetworkFolder, name: str) -> bytes:
     return Topology(members, channels).encode()
 
 
-def read_document(path: Path, kind: type[Document], description: str) -> Document:
-    """Read a versioned JSON file that came from someone else."""
-    data = read_limited(path, MAX_FILE_BYTES)
-    try:
-        check_version(json.loads(data)["version"], path)
-        return TypeAdapter(kind).validate_json(data)
-    except ValidationError as error:
-        raise InputError(f"{path} is not {description}: {describe_invalid(error)}") from None
-    except (ValueError, KeyError, TypeError, RecursionError):
-        raise InputError(f"{path} is not {description}") from None
-
-
 def read_bundle(path: Path) -> Topology:
-    topology = read_document(path, Topology, "a bundle or an invitation")
+    topology = read_json(path, Topology, "a bundle or an invitation")
     for name, member in topology.members.items():
         check_member(member, path)
         if name != member.name:
@@ -66,7 +49,7 @@ def read_bundle(path: Path) -> Topology:
     for name, channel in topology.channels.items():
         try:
             _check_channel(name, channel, topology)
-        except (ValueError, DecodeError):
+        except (ValueError, DecodeError, InvalidConfig):
             raise InputError(f"{path} holds a damaged channel: ask for a new invitation") from None
     return topology
 

@@ -17,9 +17,10 @@ from pydantic import BaseModel, ConfigDict, Field
 from gradledger_gateway import Channel, Identity
 from gradledger_gateway.messages import NONCE_BYTES, signed_envelope
 from gradledger_network import config_tree, membership
-from gradledger_network.bundles import check_distinct, check_member, read_document
+from gradledger_network.bundles import check_distinct, check_member
 from gradledger_network.config_diff import config_update
 from gradledger_network.credentials import revoked_serials
+from gradledger_network.documents import read_json
 from gradledger_network.errors import InputError
 from gradledger_network.retrying import NotYet, retry
 from gradledger_network.spec import MAX_MEMBERS, ChannelName
@@ -54,7 +55,7 @@ class Change(BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        change = read_document(path, cls, "a proposed change")
+        change = read_json(path, cls, "a proposed change")
         check_member(change.member, path)
         return change
 
@@ -128,6 +129,12 @@ class Change(BaseModel):
             encoded = header.SerializeToString()
             self.signatures.append((encoded, identity.sign(encoded + self.update)))
 
+    def envelope(self, sender: Identity) -> common_pb2.Envelope:
+        data = configtx_pb2.ConfigUpdateEnvelope(config_update=self.update)
+        for header, signature in self.signatures:
+            data.signatures.add(signature_header=header, signature=signature)
+        return signed_envelope(sender, common_pb2.CONFIG_UPDATE, self.channel, data.SerializeToString())
+
     def submit(self, channel: Channel) -> ChannelConfig:
         """Send the update, and return the configuration that has it, once our peer has committed that."""
         config = current_config(channel)
@@ -137,18 +144,10 @@ class Change(BaseModel):
             waiting = ", ".join(name for name in self.electorate(config) if name not in signed)
             raise InputError(f"{len(signed)} of {needed} have signed: pass the file to an admin of {waiting}")
         sender = channel.identity.msp_id
-        if sender not in membership.organisations(config) or (self.action, self.member.name) == (
-            "remove",
-            sender,
-        ):
+        leaving = self.action == "remove" and self.member.name == sender
+        if leaving or sender not in membership.organisations(config):
             raise InputError(f"{sender} cannot submit this: pass it to an organisation that stays a member")
-        signatures = [
-            configtx_pb2.ConfigSignature(signature_header=h, signature=s) for h, s in self.signatures
-        ]
-        data = configtx_pb2.ConfigUpdateEnvelope(config_update=self.update, signatures=signatures)
-        envelope = signed_envelope(
-            channel.identity, common_pb2.CONFIG_UPDATE, self.channel, data.SerializeToString()
-        )
+        envelope = self.envelope(channel.identity)
         _, expected = apply_update(config, envelope)
         channel.broadcast(envelope)
         wanted = membership.members(expected).get(self.member.name)

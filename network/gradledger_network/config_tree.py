@@ -4,7 +4,7 @@ Fabric's implicit policies count every MSP, auditors too, so each policy here na
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from fabric_protos.common import configtx_pb2, configuration_pb2, policies_pb2
 from fabric_protos.msp import msp_config_pb2, msp_principal_pb2
@@ -15,7 +15,7 @@ from fabric_protos.peer import configuration_pb2 as peer_pb2
 from gradledger_chaincode.contract import ROLES
 from gradledger_network.topology import Member
 
-Group = configtx_pb2.ConfigGroup
+Group: TypeAlias = configtx_pb2.ConfigGroup
 MAX_TRANSACTION_BYTES = 10 * 1024 * 1024
 # By default these need Writers, which would keep auditors from every query.
 _READER_RESOURCES = (

@@ -5,13 +5,21 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from gradledger_chaincode.contract import describe_invalid
+from gradledger_network.documents import read_yaml
 from gradledger_network.errors import InputError
+from gradledger_network.topology import check_version
 
-MAX_SPEC_BYTES = 64 * 1024
 MAX_MEMBERS = 64
 MAX_NODES = 16
 DEFAULT_ORDERERS = 3
@@ -65,6 +73,13 @@ class OrganisationSpec(_Spec):
     host: Host = "127.0.0.1"
     peers: Annotated[list[PeerSpec], Field(min_length=1, max_length=MAX_NODES), _Count] = [PeerSpec()]
     orderers: Annotated[list[OrdererSpec], Field(max_length=MAX_NODES), _Count] = []
+
+    @field_validator("host")
+    @classmethod
+    def _reachable(cls, host: str) -> str:
+        if host == "0.0.0.0":
+            raise ValueError("give the address at which the others reach this host")
+        return host
 
 
 class ChannelSpec(_Spec):
@@ -151,24 +166,13 @@ def _parse(kind: type[_Parsed], document: Any, source: object) -> _Parsed:
 
 
 def load_spec(path: str | Path) -> NetworkSpec:
-    try:
-        return parse_spec(yaml.safe_load(read_limited(Path(path), MAX_SPEC_BYTES)), path)
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    document = read_yaml(Path(path))
+    if isinstance(document, dict) and isinstance(document.get("version"), int):
+        check_version(document["version"], path)
+    return parse_spec(document, path)
 
 
 def default_spec(orgs: int | Sequence[str] = 4) -> NetworkSpec:
     """A peer for each organisation, three orderers, the read-only MSP `auditor`, and the channel `main`."""
     names = [f"org{number + 1}" for number in range(orgs)] if isinstance(orgs, int) else list(orgs)
     return parse_spec({"organisations": names})
-
-
-def read_limited(path: Path, limit: int) -> bytes:
-    try:
-        with path.open("rb") as file:
-            data = file.read(limit + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > limit:
-        raise InputError(f"{path} is larger than the limit of {limit // 1024} KiB")
-    return data

@@ -66,7 +66,7 @@ def _health(folder: NetworkFolder, node: Node, readers: dict[str, Identity]) -> 
     newest = ab_pb2.SeekPosition(newest=ab_pb2.SeekNewest())
     seek = ab_pb2.SeekInfo(start=newest, stop=newest).SerializeToString()
     with folder.endpoint(node).dial() as link:
-        deliver = link.unary_stream(
+        deliver: Any = link.unary_stream(
             _DELIVER[node.kind], response_deserializer=ab_pb2.DeliverResponse.FromString
         )
         try:
