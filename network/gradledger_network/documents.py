@@ -18,16 +18,16 @@ MAX_JSON_BYTES = 8 * 1024 * 1024
 Document = TypeVar("Document")
 
 
-def read_yaml(path: Path, limit: int = MAX_YAML_BYTES) -> Any:
+def load_yaml(path: Path, limit: int = MAX_YAML_BYTES) -> Any:
     """Refuses aliases, which can expand without bound, and repeated keys, of which YAML would hide one."""
     try:
-        return yaml.load(_read(path, limit), _StrictLoader)
+        return yaml.load(read_limited(path, limit), _StrictLoader)
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
 def read_json(path: Path, kind: type[Document], description: str) -> Document:
-    data = _read(path, MAX_JSON_BYTES)
+    data = read_limited(path, MAX_JSON_BYTES)
     try:
         check_version(json.loads(data)["version"], path)
         return TypeAdapter(kind).validate_json(data)
@@ -37,7 +37,7 @@ def read_json(path: Path, kind: type[Document], description: str) -> Document:
         raise InputError(f"{path} is not {description}") from None
 
 
-def _read(path: Path, limit: int) -> bytes:
+def read_limited(path: Path, limit: int) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
@@ -50,6 +50,12 @@ def _read(path: Path, limit: int) -> bytes:
 
 class _StrictLoader(yaml.SafeLoader):
     _depth = 0
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        """YAML 1.1 would read the classes `yes` and `no` as booleans."""
+        tag = super().resolve(kind, value, implicit)
+        is_word = tag == "tag:yaml.org,2002:bool" and value.lower() not in ("true", "false")
+        return self.DEFAULT_SCALAR_TAG if is_word else tag
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         if self.check_event(yaml.AliasEvent):

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from gradledger_chaincode.contract import describe_invalid
-from gradledger_network.documents import read_yaml
+from gradledger_network.documents import load_yaml
 from gradledger_network.errors import InputError
 from gradledger_network.topology import check_version
 
@@ -166,7 +166,7 @@ def _parse(kind: type[_Parsed], document: Any, source: object) -> _Parsed:
 
 
 def load_spec(path: str | Path) -> NetworkSpec:
-    document = read_yaml(Path(path))
+    document = load_yaml(Path(path))
     if isinstance(document, dict) and isinstance(document.get("version"), int):
         check_version(document["version"], path)
     return parse_spec(document, path)

@@ -4,12 +4,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gradledger.cli.columns import columns
-from gradledger.cli.options import As, Channel, Dir, Json, show
+from gradledger.cli.options import As, Channel, Dir, Json, connect, show
 
 if TYPE_CHECKING:
     from gradledger.org import Admin
 
 app = typer.Typer(name="org", help="Identities, keys and membership, for admins.", no_args_is_help=True)
+keys = typer.Typer(name="key", help="The RSA keys that sign our updates.", no_args_is_help=True)
+app.add_typer(keys)
 
 Days = Annotated[int, typer.Option(help="How long the certificate lasts.")]
 Out = Annotated[Path, typer.Option(help="The new file to write.")]
@@ -99,7 +101,7 @@ def identities(dir: Dir = None, who: As = None, as_json: Json = False) -> None:
     """List our identities and nodes."""
     found = _admin(dir, who).identities()
     rows = ((i["name"], i["role"], "revoked" if i["revoked"] else i["expires"][:10]) for i in found)
-    show(found, as_json, columns(("NAME", "ROLE", "EXPIRES"), *rows))
+    show({"identities": found}, as_json, columns(("NAME", "ROLE", "EXPIRES"), *rows))
 
 
 @app.command()
@@ -137,6 +139,44 @@ def profile(out: Path, dir: Dir = None, who: As = None, as_json: Json = False) -
     from gradledger import org
 
     _wrote(org.profile(out, dir=dir, who=who), as_json, "The folder holds a private key.")
+
+
+@keys.command("list")
+def list_keys(channel: Channel = None, dir: Dir = None, who: As = None, as_json: Json = False) -> None:
+    """List our update keys on the ledger."""
+    from gradledger.update_keys import list_update_keys
+
+    with connect(dir, who, channel) as session:
+        found = list_update_keys(session)
+    rows = (
+        (k["id"], k["bits"], "revoked" if k["revoked"] else "valid", "here" if k["holds"] else "-")
+        for k in found
+    )
+    show({"keys": found}, as_json, columns(("ID", "BITS", "STATE", "PRIVATE KEY"), *rows))
+
+
+@keys.command("rotate")
+def rotate_key(
+    bits: int = 3072, channel: Channel = None, dir: Dir = None, who: As = None, as_json: Json = False
+) -> None:
+    """Register a new update key, and revoke those that this folder held."""
+    from gradledger.update_keys import rotate_update_key
+
+    with connect(dir, who, channel, role="admin") as session:
+        key_id = rotate_update_key(session, bits)
+    show({"id": key_id}, as_json, f"{session.org} now signs with {key_id}.")
+
+
+@keys.command("revoke")
+def revoke_key(
+    key_id: str, channel: Channel = None, dir: Dir = None, who: As = None, as_json: Json = False
+) -> None:
+    """Revoke an update key. What it signed before stays valid."""
+    from gradledger.update_keys import revoke_update_key
+
+    with connect(dir, who, channel, role="admin") as session:
+        revoke_update_key(session, key_id)
+    show({"id": key_id}, as_json, f"Revoked {key_id}.")
 
 
 def _admin(dir: Path | None, who: str | None) -> "Admin":
