@@ -87,7 +87,7 @@ def _canonical_digest(path: Path) -> str | None:
     """The same tensors have another digest once a tool saves them in its own order, or adds metadata."""
     try:
         safe_open(path, "numpy")  # Refuses another kind of file before it is loaded.
-        tensors = dict(deserialize(path.read_bytes()))
+        tensors = dict(deserialize(path.read_bytes()))  # type: ignore[no-untyped-call]
         layout = Layout(
             [
                 TensorSpec(name=name, dtype=each["dtype"], shape=each["shape"])

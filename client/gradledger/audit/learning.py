@@ -5,7 +5,7 @@
 12. Each co-signature names the block that holds the last of its final updates, and that block's hash.
 13. The privacy spending that an organisation states never falls.
 14. Each file in `objects/` matches the digest in its name.
-15. An export with any of a released job's tensors has them all: initial, final and released.
+15. A released job's tensors are there, unless the export says that they were withheld from it.
 16. The release is, bit for bit, what the release rule makes of the final updates that it lists.
 """
 
@@ -147,7 +147,7 @@ class LearningRules:
             _check_spending(trail, report)
             if status.release:
                 objects.check_release(status, needs[name], tensors)
-            objects.count_rounds(status, state, trail.round_tensors, tensors)
+            tensors.per_round = objects.check_rounds(status, trail, state)
             jobs[name] = summarise(status, trail, tensors, state)
         return jobs
 

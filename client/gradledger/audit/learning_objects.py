@@ -8,8 +8,10 @@ from typing import Literal
 
 import numpy as np
 
+from gradledger.audit.learning_trail import Trail
 from gradledger.audit.report import Report
 from gradledger.errors import GradledgerError
+from gradledger.export import MARKER
 from gradledger.tensors.digests import Buffer, digest_of, digest_of_file, object_name
 from gradledger.tensors.layout import BadTensors, Layout
 from gradledger.tensors.release import make_release
@@ -18,12 +20,14 @@ from gradledger_chaincode.learning import keys
 from gradledger_chaincode.learning.reads import read
 from gradledger_chaincode.learning.records import MODEL, JobStatus, Update, release_weights
 
+WITHHELD = ".withheld"  # After a job's name, it marks tensors that the exporter may not fetch.
+
 
 @dataclass
 class TensorVerdict:
     release: Literal["recomputed", "failed", "unchecked"] = "unchecked"
     in_mean: list[str] | None = None
-    per_round: Counter[str] = field(default_factory=Counter)  # verified, pruned, not_exported or missing
+    per_round: Counter[str] = field(default_factory=Counter)  # by what became of each
 
 
 def relied_on(status: JobStatus, state: State) -> dict[str, str]:
@@ -47,13 +51,19 @@ class Objects:
 
     def __init__(self, folder: Path, needs: Iterable[dict[str, str]], report: Report) -> None:
         self.folder, self.report = folder, report
-        self.present = {path.name for path in folder.glob("[!.]*")}
+        self.blocks_only = not (folder.exists() or folder.with_name(MARKER).exists())
+        self.present = {path.name for path in folder.glob("[!.]*") if path.suffix != WITHHELD}
         self.intact = {name for name in sorted(self.present) if self._matches_name(name)}
-        # Jobs can share a tensor, so one that a complete job accounts for says nothing of another job.
-        sets = [set(map(object_name, need.values())) for need in needs]
-        self.unexplained = self.present.difference(*(names for names in sets if names <= self.present))
-        self.unclaimed = self.present.difference(*sets)
+        self.unclaimed = self.present - {object_name(digest) for need in needs for digest in need.values()}
         self.has_round_tensors = bool(self.unclaimed)
+
+    def _excuse(self, job: str) -> str:
+        """Why the export need not hold a job's tensors."""
+        if self.blocks_only:
+            return "there are only blocks here, and no tensors"
+        return (
+            "the exporter had no right to its tensors" if (self.folder / f"{job}{WITHHELD}").exists() else ""
+        )
 
     def _matches_name(self, name: str) -> bool:
         """Check 14."""
@@ -71,8 +81,8 @@ class Objects:
         """Checks 15 and 16."""
         job, names = status.job.spec.name, {what: object_name(digest) for what, digest in need.items()}
         absent = {what: name for what, name in names.items() if name not in self.present}
-        if absent and self.unexplained.isdisjoint(names.values()):
-            self.report.unchecked.append(f"the release of {job}, since the export holds none of its tensors")
+        if absent and (excuse := self._excuse(job)):
+            self.report.unchecked.append(f"the release of {job}, since {excuse}")
             return
         verdict.release = "failed"
         for what, name in absent.items():
@@ -106,26 +116,29 @@ class Objects:
             raise GradledgerError(f"it lists the {_final_of(org)}, in which {error}") from None
         return payload
 
-    def count_rounds(self, status: JobStatus, state: State, total: int, verdict: TensorVerdict) -> None:
-        """Sort a job's `total` per-round tensors into those that are here, and why the others are not."""
-        spec = status.job.spec
-        absent, verified, exported = [], 0, False
-        if self.has_round_tensors:
-            for _, value in state.range(
-                keys.update(spec.name, ""), keys.update(spec.name, spec.final_slot(""))
-            ):
-                manifest = Update.from_bytes(value).manifest
-                for name in map(object_name, manifest.tensors.values()):
-                    exported |= name in self.unclaimed
-                    self.unclaimed.discard(name)
-                    verified += name in self.intact
-                    if name not in self.present:
-                        absent.append(f"objects/{name} of update {manifest.slot}")
-        why = "pruned" if spec.retention == "final" else "missing" if exported else "not_exported"
-        lacking = len(absent) if self.has_round_tensors else total
-        verdict.per_round = +Counter({"verified": verified, why: lacking})
-        if why == "missing" and absent:
-            self.report.unchecked.append(
-                f"{lacking:,} per-round tensors of {spec.name}, which are missing though it retains all: "
-                f"the first is {absent[0]}"
+    def check_rounds(self, status: JobStatus, trail: Trail, state: State) -> Counter[str]:
+        """Check 15 for a job's per-round tensors. Counts those that are here, and why the others are not."""
+        spec = trail.spec
+        otherwise = "pruned" if spec.retention == "final" else "not_exported"
+        if not self.has_round_tensors:
+            return +Counter({otherwise: trail.round_tensors})
+        counts: Counter[str] = Counter()
+        absent, exported = [], False
+        for _, value in state.range(keys.update(spec.name, ""), keys.update(spec.name, spec.final_slot(""))):
+            manifest = Update.from_bytes(value).manifest
+            for name in map(object_name, manifest.tensors.values()):
+                exported |= name in self.unclaimed
+                self.unclaimed.discard(name)
+                if name in self.present:
+                    counts["verified" if name in self.intact else "damaged"] += 1
+                elif spec.retention == "final" or trail.is_rejected(manifest.slot):
+                    counts[otherwise] += 1
+                else:
+                    absent.append((name, manifest.slot))
+        expected = exported and status.release is not None and not self._excuse(spec.name)
+        counts["missing" if expected else otherwise] += len(absent)
+        for name, slot in absent if expected else ():
+            self.report.fail(
+                15, f"missing: it belongs to update {slot} of {spec.name}", place=f"objects/{name}"
             )
+        return +counts

@@ -111,7 +111,7 @@ class JobSummary:
 def ancestors(job: JobSummary, jobs: Mapping[str, JobSummary]) -> Iterator[JobSummary]:
     """The jobs whose releases `job` builds on, nearest first."""
     seen = {job.name}
-    while job.start_from in jobs and job.start_from not in seen:
+    while job.start_from and job.start_from in jobs and job.start_from not in seen:
         job = jobs[job.start_from]
         seen.add(job.name)
         yield job

@@ -63,6 +63,9 @@ class Trail:
             if slot.org in self.parts:
                 self.parts[slot.org].rejections[slot.round, slot.phase][by] = rejection.reason
 
+    def is_rejected(self, slot: Slot) -> bool:
+        return slot.org in self.parts and (slot.round, slot.phase) in self.parts[slot.org].rejections
+
     def steps_of(self, round: int) -> list[Step]:
         return [(round, phase) for phase in range(self.spec.phases if round <= self.spec.rounds else 1)]
 

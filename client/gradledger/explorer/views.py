@@ -40,7 +40,7 @@ class Views:
     def __init__(self, ledger: AuditedLedger, *, served: bool) -> None:
         self.ledger, self.report, self.index = ledger, ledger.report, ledger.index
         self.jobs, self.trails = ledger.learning.jobs, ledger.learning.trails
-        self.values = {
+        self.values: dict[str, Any] = {
             "views": self,
             "ledger": ledger,
             "report": ledger.report,
