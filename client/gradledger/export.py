@@ -37,16 +37,17 @@ class Export:
     """An export, or any folder of `N.block` files, for reading. Nothing read from it is verified."""
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
-        self.blocks_dir = self.path / "blocks" if (self.path / "blocks").is_dir() else self.path
-        if self.blocks_dir.resolve().name == "blocks" and self.blocks_dir == self.path:
-            self.path = self.path.resolve().parent
-        self.objects_dir = self.path / "objects"
+        self.path = self.blocks_dir = Path(path)
         try:
+            if (self.path / "blocks").is_dir():
+                self.blocks_dir = self.path / "blocks"
+            elif self.path.absolute().name == "blocks":
+                self.path = self.path.absolute().parent
             _check_version(self.path / MARKER)
             names = [file.name for file in self.blocks_dir.glob("*.block")]
         except OSError as error:
             raise InputError(f"cannot read the export at {path}: {error.strerror}") from error
+        self.objects_dir = self.path / "objects"
         self.numbers = sorted(int(match[1]) for match in map(_BLOCK_NAME.fullmatch, names) if match)
         self.strays = sorted(name for name in names if not _BLOCK_NAME.fullmatch(name))
         if not self.numbers:
@@ -151,6 +152,6 @@ def _check_version(marker: Path) -> None:
         ) from error
     if version != VERSION:
         raise InputError(
-            f"{marker.parent} is an export of version {version}, and this gradledger reads {VERSION}; "
+            f"{marker.parent} is an export of version {version!r}, and this gradledger reads {VERSION}; "
             "upgrade gradledger"
         )

@@ -222,7 +222,7 @@ class Replay:
             )
         report.unchecked += [f"{what}, in {n:,} transactions" for what, n in self.taken_on_trust.items()]
         report.unchecked += sorted(self.unenforced)
-        report.unchecked += [f"{name}, which is not named as a block is" for name in export.strays]
+        report.unchecked += [f"{name!r}, which is not named as a block is" for name in export.strays]
 
         # A head's hash covers every block before it, block 0 included.
         if not (self.pinned_genesis or self.pinned_height):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from functools import lru_cache
+from itertools import count
 from typing import Any, TypeVar
 
 from cryptography import x509
@@ -21,6 +22,7 @@ from gradledger_network.validation.errors import InvalidIdentity
 MALFORMED = (
     DecodeError,
     KeyError,
+    OverflowError,
     TypeError,
     UnsupportedAlgorithm,
     ValueError,
@@ -42,6 +44,7 @@ _MAY_BE_CRITICAL = {
 # Fabric names no usage when it asks Go for a chain, and Go then requires this one.
 _USAGES = {ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.ANY_EXTENDED_KEY_USAGE}
 _LARGEST_REMEMBERED_IDENTITY = 8192
+MAX_ISSUERS_TRIED = 100  # as in Go; authorities that vouch for each other make countless chains
 
 T = TypeVar("T")
 Extension = TypeVar("Extension", bound=x509.ExtensionType)
@@ -96,6 +99,7 @@ def chain_of(
 ) -> list[x509.Certificate]:
     """The certificate and its issuers, as of a second after its issue: validation ignores expiry."""
     moment = certificate.not_valid_before_utc + timedelta(seconds=1)
+    tried = count(1)
 
     def extend(chain: list[x509.Certificate]) -> Iterator[list[x509.Certificate]]:
         last = chain[-1]
@@ -105,7 +109,11 @@ def chain_of(
             yield chain
             return
         for issuer in dict.fromkeys([*roots, *intermediates]):
-            if issuer not in chain and _issued(issuer, last, authorities_below=len(chain) - 1):
+            if issuer in chain or issuer.subject != last.issuer:
+                continue
+            if next(tried) > MAX_ISSUERS_TRIED:
+                raise InvalidIdentity("the certificate has too many possible issuers")
+            if _issued(issuer, last, authorities_below=len(chain) - 1):
                 yield from extend([*chain, issuer])
 
     chains = extend([certificate])

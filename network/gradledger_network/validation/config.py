@@ -41,7 +41,9 @@ class ChannelConfig:
         self.key_policy = lru_cache(maxsize=1024)(self._key_policy)
         try:
             self.capabilities = self._capabilities("Capabilities")
-            self.application_capabilities = self._capabilities("Application/Capabilities")
+            self.has_old_lifecycle = all(
+                each < "V2" for each in self._capabilities("Application/Capabilities")
+            )
             for path, group in _groups(config.channel_group, "/Channel"):
                 if "MSP" in group.values:
                     self.msp_ids[path] = self._add_msp(group.values["MSP"].value)
@@ -67,10 +69,6 @@ class ChannelConfig:
             len(self.application_orgs) // 2 + 1, [*self._application_members.values()]
         )
         self.lifecycle_policy = self.policies.get(f"{APPLICATION}/LifecycleEndorsement", majority)
-
-    @classmethod
-    def from_config(cls, config: configtx_pb2.Config, channel_id: str = "") -> ChannelConfig:
-        return cls(config, channel_id)
 
     @classmethod
     def from_block(cls, block: common_pb2.Block) -> ChannelConfig:

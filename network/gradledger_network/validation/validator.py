@@ -159,7 +159,7 @@ class _Validation:
     ) -> int:
         config, definition = self.config, self.definition(namespace)
         if definition is None:
-            if namespace == "lscc" or self.state.get("lscc", "", namespace):
+            if (namespace == "lscc" and config.has_old_lifecycle) or self.state.get("lscc", "", namespace):
                 return self.take_on_trust(index, "endorsements under the chaincode lifecycle of Fabric 1")
             return int(Code.INVALID_CHAINCODE)
         if definition.validation_plugin != BUILT_IN_VALIDATION:

@@ -137,9 +137,15 @@ def test_what_cannot_be_recomputed_is_reported_as_unchecked(ledger, tmp_path):
     assert ledger.commit(*envelopes) == ["INVALID_OTHER_REASON"] * 2  # a peer has no stored code to trust
 
 
+def test_a_stored_code_cannot_invent_the_old_lifecycle(ledger, tmp_path):
+    unendorsed = ledger.transaction(keys("lscc", writes={"cc": b"1"}), endorsers=[])
+    block = signed_block(ledger.chain[-1], [unendorsed], b"\0", [ledger.orderer])
+    assert places(audit(write_blocks(tmp_path, [*ledger.chain, block]))) == [(7, 12)]
+
+
 def test_several_processes_give_the_same_report(ledger, tmp_path, monkeypatch):
     monkeypatch.setattr(reading, "BATCH_BYTES", 1)
-    monkeypatch.setattr(reading, "BATCHES_WORTH_PROCESSES", 2)
+    monkeypatch.setattr(reading, "BYTES_WORTH_PROCESSES", 1)
     write_blocks(tmp_path, ledger.chain)
     (tmp_path / "blocks" / "10.block").write_bytes(b"\xff")
     report = audit(tmp_path, processes=2)

@@ -26,7 +26,7 @@ def test_a_collections_policy_replaces_the_chaincodes(ledger):
         definition("lab", collections=[collection("own", signed_by("org1.peer")), collection("plain")])
     )
     org1, others = ledger.peers[:1], ledger.peers[1:]
-    own, plain, unknown = (keys("lab", name, writes={SECRET: b"1"}) for name in ("own", "plain", "unknown"))
+    own, plain = (keys("lab", name, writes={SECRET: b"1"}) for name in ("own", "plain"))
     implicit = keys("lab", "_implicit_org_auditor", writes={SECRET: b"1"})
     assert ledger.commit(
         ledger.transaction(own, endorsers=org1),
@@ -35,10 +35,15 @@ def test_a_collections_policy_replaces_the_chaincodes(ledger):
         ledger.transaction(keys("lab", "own", reads=[(hashed("absent"), None)]), endorsers=org1),
         ledger.transaction(plain, endorsers=org1),
         ledger.transaction(plain, endorsers=others),
-        ledger.transaction(unknown, endorsers=ledger.peers),
         ledger.transaction(implicit, endorsers=ledger.peers),
         ledger.transaction(implicit, endorsers=[ledger.identity("auditor")]),
-    ) == [OK, POLICY, POLICY, POLICY, POLICY, OK, POLICY, POLICY, OK]
+    ) == [OK, POLICY, POLICY, POLICY, POLICY, OK, POLICY, OK]
+
+
+def test_nobody_can_write_to_an_undefined_collection(memory):
+    """Not on Fabric 3.1.5, whose peers stop when they commit such a transaction."""
+    memory.define(definition("lab"))
+    assert memory.commit(memory.transaction(keys("lab", "unknown", writes={SECRET: b"1"}))) == [POLICY]
 
 
 def test_a_purge_needs_the_collections_policy_and_removes_the_key(ledger):
@@ -152,7 +157,8 @@ def spoiled(ledger, layer, change, **options):
 def test_malformed_transactions_spare_their_neighbours(ledger):
     ledger.define(definition("malformed"))
     envelopes = [spoiled(ledger, layer, change) for layer, change, _ in MALFORMED]
-    assert ledger.commit(*envelopes, spoiled(ledger, None, None)) == [*(code for *_, code in MALFORMED), OK]
+    # The sound one goes first: Fabric 3.1.5 waits for ever on a write that follows an unreadable payload.
+    assert ledger.commit(spoiled(ledger, None, None), *envelopes) == [OK, *(code for *_, code in MALFORMED)]
 
 
 def test_envelopes_that_an_honest_orderer_would_not_pass(memory):
@@ -163,6 +169,7 @@ def test_envelopes_that_an_honest_orderer_would_not_pass(memory):
         spoiled(memory, "header", lambda m: setattr(m, "channel_id", "other")),
         spoiled(memory, "header", lambda m: setattr(m, "type", 2)),
         spoiled(memory, "header", lambda m: setattr(m, "type", 1)),
+        memory.transaction(definition("sound")),
     ) == [
         "INVALID_OTHER_REASON",
         "BAD_PAYLOAD",
@@ -170,6 +177,7 @@ def test_envelopes_that_an_honest_orderer_would_not_pass(memory):
         "BAD_CREATOR_SIGNATURE",
         "UNSUPPORTED_TX_PAYLOAD",
         "INVALID_CONFIG_TRANSACTION",
+        OK,
     ]
 
 

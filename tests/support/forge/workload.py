@@ -9,7 +9,7 @@ from tests.support.forge.transactions import collection, definition, hashed, key
 
 PUBLIC_KEYS = [f"k{n:02}" for n in range(40)] + ["\0composite\0a\0", "é", "\uffff", "\U0001f600"]
 PRIVATE_KEYS = [hashed(f"secret{n}") for n in range(6)]
-COLLECTIONS = ["shared", "owned", "referring", "brief", "_implicit_org_auditor", "undefined"]
+COLLECTIONS = ["shared", "owned", "referring", "brief", "_implicit_org_auditor"]
 
 
 class Workload:
