@@ -94,7 +94,9 @@ def definition(name, policy="/Channel/Application/Endorsement", collections=(), 
     return keys("_lifecycle", writes={key: record.SerializeToString() for key, record in records.items()})
 
 
-def transaction(channel, creator, endorsers, *key_sets, chaincode=None, edit=None):
+def transaction(
+    channel, creator, endorsers, *key_sets, chaincode=None, args=(b"write", b"argument"), edit=None
+):
     """An envelope's bytes. `edit(name, message)` may change or replace a layer before it is signed."""
 
     def encode(name, message):
@@ -105,7 +107,7 @@ def transaction(channel, creator, endorsers, *key_sets, chaincode=None, edit=Non
     _, header = new_header(creator, common_pb2.ENDORSER_TRANSACTION, channel, extension=extension)
     header.channel_header = encode("header", common_pb2.ChannelHeader.FromString(header.channel_header))
     call = chaincode_pb2.ChaincodeInvocationSpec(
-        chaincode_spec={"chaincode_id": invoked, "input": {"args": [b"write", b"argument"]}}
+        chaincode_spec={"chaincode_id": invoked, "input": {"args": args}}
     )
     proposal = proposal_pb2.ChaincodeProposalPayload(input=call.SerializeToString()).SerializeToString()
     action = proposal_pb2.ChaincodeAction(
