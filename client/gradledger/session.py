@@ -19,7 +19,8 @@ class Session:
     """A connection to the organisation's own peers. Close it, or use it in a `with` block.
 
     `who` is `ORG` or `ORG/IDENTITY`. It may be left out where the folder holds one organisation's keys.
-    A bare organisation acts as its identity named `role`.
+    A bare organisation acts as its identity named `role`. With `anyone`, for work whose result does not
+    depend on who asks, the folder's first member stands in for a missing `who`.
     """
 
     def __init__(
@@ -29,19 +30,29 @@ class Session:
         *,
         role: str = "client",
         channel: str | None = None,
+        anyone: bool = False,
     ) -> None:
         self.folder = NetworkFolder.open(network_dir(dir))
+        if anyone and not who:
+            who = next(iter(self.folder.local_members()), None)
         org, _, identity = (who or self.folder.default_org()).partition("/")
         self.org = org
         self.identity_name = identity or role
         self.credentials = self.folder.credentials(org, self.identity_name)
-        self.gateway = self.folder.connect(org, self.identity_name)
+        self.gateway = self.folder.connect(org, self.identity_name, channel)
         self.channel = self.gateway.channel(channel or self.folder.default_channel(org))
 
     @property
     def private_dir(self) -> Path:
         """Where this organisation keeps what must not leave it."""
         return self.folder.private_dir(self.org)
+
+    def learning_dir(self, channel: str | None = None) -> Path:
+        """Its update keys, data set registrations and tensors. Each channel is a ledger of its own."""
+        return self.private_dir / "learning" / (channel or self.channel.name)
+
+    def job_dir(self, job: str, channel: str | None = None) -> Path:
+        return self.learning_dir(channel) / "jobs" / job
 
     def contract(self, name: str) -> Contract:
         return self.channel.contract(name)

@@ -52,6 +52,7 @@ def read_status(state: State, name: str) -> JobStatus:
     return JobStatus(
         state="released" if release else "abandoned" if doomed else "running" if started else "pending",
         job=job,
+        spec_digest=job.spec.digest,
         approvals=approvals,
         withdrawals=withdrawals,
         cosignatures=cosignatures,

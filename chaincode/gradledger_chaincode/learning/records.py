@@ -13,6 +13,7 @@ from pydantic import Field
 
 from gradledger_chaincode.learning.keys import Slot
 from gradledger_chaincode.learning.spec import (
+    EPSILON_UNIT,
     MAX_PARTICIPANTS,
     Count,
     Digest,
@@ -114,6 +115,10 @@ class Spending(Record):
     sample_rate: float
     epsilon_e6: Count
 
+    @property
+    def epsilon(self) -> float:
+        return self.epsilon_e6 / EPSILON_UNIT
+
 
 class Rejection(Record):
     slot: SlotName
@@ -134,7 +139,7 @@ class Manifest(Record):
     tensors: Annotated[dict[str, Digest], Field(min_length=1, max_length=MAX_PARTICIPANTS)]
     parents: Annotated[tuple[SlotName, ...], Field(max_length=MAX_PARTICIPANTS)] = ()
     rejected: Rejections = ()
-    metrics: Metrics = {}
+    metrics: Metrics = Field(default_factory=dict)
     spent: Spending | None = None
 
     @property
@@ -201,6 +206,7 @@ class JobStatus(Record):
 
     state: Literal["pending", "running", "released", "abandoned"]
     job: Job
+    spec_digest: Sha256
     approvals: dict[str, Approval]
     withdrawals: dict[str, Withdrawal]
     cosignatures: dict[str, CoSignature]

@@ -1,6 +1,7 @@
 """The terms of a job, which every participant approves by digest."""
 
 import hashlib
+from decimal import Decimal
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
@@ -41,6 +42,15 @@ class PrivacyCost(Record):
 
     epsilon_e6: Count = 0
     delta_e12: Count = 0
+
+    @classmethod
+    def of(cls, epsilon: float, delta: float, **fields: str) -> Self:
+        """Rounded down, so that never more is spent than was asked for."""
+        return cls(
+            epsilon_e6=int(Decimal(str(epsilon)) * EPSILON_UNIT),
+            delta_e12=int(Decimal(str(delta)) * DELTA_UNIT),
+            **fields,
+        )
 
     @property
     def epsilon(self) -> float:

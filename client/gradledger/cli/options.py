@@ -4,9 +4,12 @@ import json
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
+
+if TYPE_CHECKING:
+    from gradledger.session import Session
 
 Dir = Annotated[
     Path | None,
@@ -20,14 +23,27 @@ Channel = Annotated[
     typer.Option("--channel", envvar="GRADLEDGER_CHANNEL", help="The organisation's first if not given."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Runtime = Annotated[
+    Literal["embedded", "fabric", "docker"] | None,
+    typer.Option(help="The one that the folder last used, else embedded."),
+]
+JobName = Annotated[str, typer.Argument(metavar="JOB", help="The job's name.")]
+
+
+def connect(
+    dir: Path | None, who: str | None, channel: str | None, *, role: str = "client", anyone: bool = False
+) -> "Session":
+    from gradledger.session import Session
+
+    return Session(dir, who, role=role, channel=channel, anyone=anyone)
 
 
 def show(document: Any, as_json: bool, text: str | Callable[[], str]) -> None:
     """Print a command's result: the document for programs, or the text for people."""
     if as_json:
-        print(json.dumps(document, allow_nan=False))
+        print(json.dumps(document, allow_nan=False), flush=True)
     else:
-        print(printable(text if isinstance(text, str) else text()))
+        print(printable(text if isinstance(text, str) else text()), flush=True)
 
 
 def progress(line: str) -> None:

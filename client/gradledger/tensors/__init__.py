@@ -1,1 +1,1 @@
-"""Tensors as bytes: their layout, digests and the release rule. NumPy only, so that an audit needs no torch."""
+"""Tensors as bytes: layout, digests and the release rule. NumPy only, so that an audit needs no torch."""

@@ -71,7 +71,7 @@ def all_finite(values: Array) -> bool:
 
 
 class Layout:
-    """`floats` lists the tensors of the vector, in its order. The rest are counters, which are never mixed."""
+    """`floats` lists the vector's tensors in order. The rest are counters, which are never mixed."""
 
     def __init__(self, tensors: Sequence[TensorSpec]) -> None:
         ordered = sorted(tensors, key=lambda tensor: (list(DTYPES).index(tensor.dtype), tensor.name))

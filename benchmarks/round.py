@@ -1,0 +1,107 @@
+"""Our median round, in seconds: four client processes, `consensus` on a ring, no-op training, then an audit.
+
+    python benchmarks/round.py SIZE_BYTES ROUNDS [--runtime embedded|fabric]
+
+The median goes to standard output, and a line of JSON with the detail to standard error.
+"""
+
+import argparse
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import psutil
+
+sys.path[0] = str(Path(__file__).parents[1])  # This folder's files would shadow libraries.
+
+from benchmarks.idle_job import IdleLearner, approve_idle_job, propose_idle_job
+from gradledger.algorithms import make_algorithm
+from gradledger.audit import audit
+from gradledger.export import export_ledger
+from gradledger.federation.participant import Participant
+from gradledger.session import Session
+from gradledger_network import runtimes
+from gradledger_network.folder import NetworkFolder
+from gradledger_network.spec import default_spec
+
+WARM_UP = 2
+
+
+def client(dir: str, org: str) -> None:
+    """Prints when each round ended, and the CPU that the client and the network had used by the ends."""
+    learner, ends, cpu = IdleLearner(), [], []
+    nodes = [node for node in psutil.Process().parent().children() if __file__ not in node.cmdline()]
+    with Session(dir, org) as session, Participant(session, "idle") as participant:
+        idle = psutil.Process().memory_info().rss
+        algorithm = make_algorithm(participant.spec, org, participant.rows, learner)
+        for report in participant.rounds(algorithm, learner):
+            ends.append(time.monotonic())
+            if report.round in (WARM_UP, participant.spec.rounds):
+                cpu.append((time.process_time(), sum(sum(node.cpu_times()[:2]) for node in nodes)))
+        participant.release(learner)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    used = [last - first for first, last in zip(*cpu, strict=True)]
+    print(json.dumps({"ends": ends, "cpu": used[0], "network_cpu": used[1], "idle": idle, "peak": peak}))
+
+
+def measure(size: int, rounds: int, runtime: str) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        folder = NetworkFolder.create(Path(scratch, "network"), default_spec())
+        stack.callback(runtimes.down, folder)
+        runtimes.up(folder, runtime, tied=True)
+        spec = propose_idle_job(folder, size, name="idle", rounds=rounds + WARM_UP)
+        approve_idle_job(folder, spec)
+        clients = []
+        for org in spec.participants:
+            command = [sys.executable, __file__, "--client", str(folder.path), org]
+            environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+            clients.append(subprocess.Popen(command, stdout=subprocess.PIPE, env=environment))
+            stack.callback(clients[-1].kill)
+        reports = [json.loads(process.communicate()[0]) for process in clients]
+        with Session(folder.path, "org1") as session:
+            verdict = audit(export_ledger(session, Path(scratch, "export")).path)
+    if not verdict.ok:
+        raise SystemExit(str(verdict))
+    # A round ends when its last update is committed.
+    ends = [max(times) for times in zip(*(report["ends"] for report in reports), strict=True)][WARM_UP - 1 :]
+    durations = [later - earlier for earlier, later in pairwise(ends)]
+    return {
+        "median_s": median(durations),
+        "min_s": min(durations),
+        "max_s": max(durations),
+        "cpu_s_per_round": (sum(report["cpu"] for report in reports) + reports[0]["network_cpu"]) / rounds,
+        "network_cpu_s_per_round": reports[0]["network_cpu"] / rounds,
+        "client_peak_bytes": max(report["peak"] for report in reports),
+        "client_growth_bytes": max(report["peak"] - report["idle"] for report in reports),
+        "audit_ok": verdict.ok,
+        "load_1min": os.getloadavg()[0],
+    }
+
+
+def main() -> None:
+    if sys.argv[1:2] == ["--client"]:
+        return client(*sys.argv[2:])
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("size", type=int, help="the model's size in bytes")
+    parser.add_argument("rounds", type=int)
+    parser.add_argument("--runtime", choices=["embedded", "fabric"], default="embedded")
+    parser.add_argument("--json", action="store_true", help="print the detail in place of the median")
+    arguments = parser.parse_args()
+    if arguments.size < 4 or arguments.rounds < 1:
+        parser.error("the size must be at least 4, and the rounds at least 1")
+    detail = measure(arguments.size, arguments.rounds, arguments.runtime)
+    print(json.dumps(detail), file=sys.stdout if arguments.json else sys.stderr)
+    return None if arguments.json else print(round(detail["median_s"], 5))
+
+
+if __name__ == "__main__":
+    main()

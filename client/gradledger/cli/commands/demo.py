@@ -1,0 +1,22 @@
+from typing import Annotated
+
+import typer
+
+from gradledger.cli.options import Json, Runtime, progress
+from gradledger.cli.simulation import SimulationDir, finish
+
+app = typer.Typer()
+
+
+@app.command()
+def demo(
+    dir: SimulationDir = None,
+    runtime: Runtime = None,
+    rounds: Annotated[int | None, typer.Option(min=1, max=1_000_000)] = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Picks who is in which organisation.")] = 0,
+    as_json: Json = False,
+) -> None:
+    """Four organisations train on smartwatch recordings, and the result is audited."""
+    from gradledger.simulation.run import demo
+
+    finish(demo(dir=dir, runtime=runtime, rounds=rounds, seed=seed, progress=progress), as_json)

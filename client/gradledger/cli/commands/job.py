@@ -1,0 +1,106 @@
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gradledger import job as jobs
+from gradledger.cli.options import As, Channel, Dir, JobName, Json, connect, show
+
+app = typer.Typer(name="job", help="Propose, approve and follow training jobs.", no_args_is_help=True)
+
+
+@app.command()
+def create(
+    file: Annotated[Path, typer.Argument(metavar="JOB.yaml")],
+    data: Annotated[Path | None, typer.Option(help="Your own data; its header names the features.")] = None,
+    dir: Dir = None,
+    who: As = None,
+    channel: Channel = None,
+    as_json: Json = False,
+) -> None:
+    """Propose a job. It starts once every participant has approved it."""
+    with connect(dir, who, channel, anyone=True) as session:
+        spec = jobs.create(session, file, data=data)
+    document = {"name": spec.name, "spec_digest": spec.digest, "participants": spec.participants}
+    show(document, as_json, f"Created {spec.name}. It awaits the approval of {', '.join(spec.participants)}.")
+
+
+@app.command()
+def approve(
+    job: JobName,
+    data: Annotated[Path | None, typer.Option(help="The file to train on; registered if it is new.")] = None,
+    dataset: Annotated[str | None, typer.Option(help="A registered data set, in place of --data.")] = None,
+    rows: Annotated[int | None, typer.Option(help="The count to declare, for your own data loader.")] = None,
+    spec: Annotated[str | None, typer.Option(help="Approve only the spec with this digest.")] = None,
+    dir: Dir = None,
+    who: As = None,
+    channel: Channel = None,
+    as_json: Json = False,
+) -> None:
+    """Approve a job as an admin, and reserve its privacy budget. Read `job status` first."""
+    with connect(dir, who, channel, role="admin") as session:
+        approval = jobs.approve(session, job, dataset=dataset, data=data, rows=rows, spec=spec)
+    text = f"{session.org} approved {job} with {approval.dataset}, declaring {approval.rows} rows."
+    show(approval.model_dump(), as_json, text)
+
+
+@app.command()
+def withdraw(
+    job: JobName, dir: Dir = None, who: As = None, channel: Channel = None, as_json: Json = False
+) -> None:
+    """End your part in a job. The budget returns only if it never started."""
+    with connect(dir, who, channel, role="admin") as session:
+        jobs.withdraw(session, job)
+    show({"job": job, "org": session.org}, as_json, f"{session.org} withdrew from {job}.")
+
+
+@app.command()
+def status(
+    job: JobName, dir: Dir = None, who: As = None, channel: Channel = None, as_json: Json = False
+) -> None:
+    """Show a job's terms, approvals, progress and release."""
+    with connect(dir, who, channel, anyone=True) as session:
+        standing = jobs.status(session, job)
+    show(standing, as_json, lambda: _describe(standing))
+
+
+@app.command("list")
+def list_jobs(dir: Dir = None, who: As = None, channel: Channel = None, as_json: Json = False) -> None:
+    """List the channel's jobs."""
+    with connect(dir, who, channel, anyone=True) as session:
+        found = jobs.list_jobs(session)
+    show({"jobs": found}, as_json, "\n".join(map(_headline, found)) or "There are no jobs yet.")
+
+
+def _headline(job: dict[str, Any]) -> str:
+    return f"{job['name']}: {job['state']}, round {job['round']} of {job['rounds']}"
+
+
+def _describe_privacy(privacy: dict[str, Any] | None) -> str:
+    if privacy is None:
+        return "OFF: updates can give rows away"
+    epsilon, delta = privacy["epsilon_e6"] / 1e6, privacy["delta_e12"] / 1e12
+    return f"epsilon {epsilon:g} per {privacy['unit']}, delta {delta:g}"
+
+
+def _describe(job: dict[str, Any]) -> str:
+    spec = job["spec"]
+    facts = {
+        "spec": job["spec_digest"],
+        "privacy": _describe_privacy(spec["privacy"]),
+        "algorithm": spec["algorithm"],
+        "quorum": f"{spec['quorum']}, with a deadline of {spec['deadline_ms'] / 1000:g} s",
+        "auditors": ", ".join(spec["auditors"]) or "none",
+        "retention": spec["retention"],
+        "start from": spec["start_from"],
+        **{name: value and json.dumps(value) for name, value in spec["settings"].items()},
+        "release": job["release"] and f"{job['release']['model']} from {', '.join(job['release']['finals'])}",
+        "evaluation": ", ".join(f"{name} {value:.4g}" for name, value in job["evaluation"].items()),
+    }
+    lines = [_headline(job), *(f"  {name:<11}{value}" for name, value in facts.items() if value)]
+    for org in job["participants"]:
+        steps = {"withdrawn": "withdrawals", "co-signed": "cosignatures", "approved": "approvals"}
+        step = next((word for word, field in steps.items() if org in job[field]), "has not approved")
+        lines.append(f"  {org:<11}{step}; neighbours: {', '.join(spec['graph'][org])}")
+    return "\n".join(lines)

@@ -1,0 +1,31 @@
+import threading
+from typing import Annotated
+
+import typer
+
+from gradledger.cli.options import As, Channel, Dir, Json, connect, show
+
+app = typer.Typer()
+
+
+@app.command()
+def serve(
+    address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="First publish this address, as the admin.")
+    ] = None,
+    dir: Dir = None,
+    who: As = None,
+    channel: Channel = None,
+    as_json: Json = False,
+) -> None:
+    """Serve your stored tensors to participants and auditors, until stopped."""
+    from gradledger import job, serving
+
+    with connect(dir, who, channel) as session:
+        if address:
+            with connect(dir, session.org, channel, role="admin") as admin:
+                job.set_address(admin, address)
+        with serving.serve(session) as server:
+            host, port = server.endpoint.host, server.endpoint.port
+            show({"host": host, "port": port}, as_json, f"Serving {session.org}'s tensors at {host}:{port}.")
+            threading.Event().wait()

@@ -1,0 +1,83 @@
+"""Turning a job file and a model into a spec on the ledger."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from gradledger.algorithms.graph import check_weights
+from gradledger.errors import InputError
+from gradledger.federation.store import INITIAL, Part, Store
+from gradledger.jobfile import JobFile, JobSource
+from gradledger.learning.settings import resolve
+from gradledger.records import read_record
+from gradledger.releases import Released, fetch_release
+from gradledger.session import Session
+from gradledger.tensors.digests import Buffer, digest_of
+from gradledger.tensors.layout import BadTensors, Layout
+from gradledger_chaincode.learning import keys
+from gradledger_chaincode.learning.records import MODEL, Job
+from gradledger_chaincode.learning.spec import JobSpec
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+class Plan(NamedTuple):
+    spec: JobSpec
+    initial: Buffer
+
+
+def create(
+    session: Session, job: JobSource, *, data: str | Path | None = None, model: "nn.Module | None" = None
+) -> JobSpec:
+    """Propose a job, from a `job.yaml` or the same fields in a dictionary.
+
+    `data` is one of our own files; only its header is used, to pin the feature columns.
+    `model` replaces the built-in ones: its present weights become everyone's starting point.
+    """
+    file = JobFile.load(job)
+    earlier = fetch_release(session, file.start_from) if file.start_from else None
+    folder, channel = session.folder, session.channel.name
+    members = folder.organisations(channel), folder.auditors(channel)
+    return propose(session, plan(file, *members, data=data, model=model, earlier=earlier))
+
+
+def plan(
+    file: JobFile,
+    organisations: Sequence[str],
+    auditors: Sequence[str],
+    *,
+    data: str | Path | None = None,
+    model: "nn.Module | None" = None,
+    earlier: Released | None = None,
+    seed: int | None = None,
+) -> Plan:
+    """Everything about a new job that needs no network. `seed` fixes a built-in model's first weights."""
+    settings = resolve(file.settings, Path(data) if data else None, private=file.privacy is not None)
+
+    from gradledger.learning.models import build_model
+    from gradledger.learning.weights import describe
+
+    tensors, own = describe(build_model(settings, seed) if model is None else model)
+    layout, initial = Layout(tensors), earlier.payload if earlier else own
+    try:
+        layout.check(initial)
+    except BadTensors as problem:
+        whose = f"the release of {earlier.spec.name}" if earlier else "the model"
+        raise InputError(f"{file.name} cannot start from {whose}: {problem}") from None
+    spec = file.to_spec(organisations, auditors, settings, tensors, digest_of(initial))
+    check_weights(spec.graph, spec.algorithm, settings.mixing)
+    return Plan(spec, initial)
+
+
+def propose(session: Session, plan: Plan) -> JobSpec:
+    spec = plan.spec
+    if read_record(session, keys.job(spec.name), Job):
+        raise InputError(f"a job named {spec.name} exists; choose another name")
+    endorsed = session.contract(keys.CHAINCODE).propose("create_job", spec.to_bytes()).endorse()
+    # The others will ask us for the initial weights, so they are stored before the job can exist.
+    store = Store(session.job_dir(spec.name))
+    store.create()
+    store.put(INITIAL, {MODEL: Part([plan.initial], spec.initial)})
+    endorsed.submit().wait()
+    return spec

@@ -1,0 +1,195 @@
+"""`simulate` and `demo`: set up, train, export, audit, and compare with training alone and pooled."""
+
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+
+from gradledger import datasets, job, ledger
+from gradledger.audit import audit
+from gradledger.errors import InputError
+from gradledger.export import export_ledger
+from gradledger.jobfile import JobFile, JobSource
+from gradledger.learning.examples import Examples, count_units, load_examples
+from gradledger.learning.settings import resolve
+from gradledger.records import read_status
+from gradledger.releases import fetch_release, pull
+from gradledger.session import Session
+from gradledger.simulation.outcome import Curves, Outcome, plot_rounds
+from gradledger.simulation.trainers import Trainers
+from gradledger.tensors.layout import Layout
+from gradledger_chaincode.learning.spec import JobSpec, PrivacyCost
+from gradledger_network import runtimes
+from gradledger_network.folder import NetworkFolder
+from gradledger_network.spec import default_spec
+
+Progress = Callable[[str], None]
+
+
+def demo(
+    *,
+    dir: str | Path | None = None,
+    runtime: str | None = None,
+    rounds: int | None = None,
+    seed: int = 0,
+    progress: Progress = lambda line: None,
+) -> Outcome:
+    """`simulate` on the shipped smartwatch recordings. `seed` picks who is in which organisation."""
+    from gradledger.demo_data import write_demo
+
+    with tempfile.TemporaryDirectory() as scratch:
+        file, files, test = write_demo(Path(scratch), seed, rounds)
+        if dir and (folder := NetworkFolder(dir)).exists():
+            files = dict(zip(folder.local_orgs(), files.values(), strict=False))
+        outcome = simulate(file, files, test, dir=dir, runtime=runtime, seed=seed, progress=progress)
+        shutil.copytree(scratch, outcome.export.parent / "data")
+    return outcome
+
+
+def simulate(
+    job_file: JobSource,
+    data: Mapping[str, str | Path],
+    test: str | Path,
+    *,
+    dir: str | Path | None = None,
+    runtime: str | None = None,
+    seed: int | None = None,
+    progress: Progress = lambda line: None,
+) -> Outcome:
+    """Run a job with one file for each organisation, on the network in `dir` or on a new one.
+
+    `seed` fixes the initial weights. It never touches the privacy noise.
+    """
+    file = JobFile.load(job_file)
+    files = {org: Path(path).absolute() for org, path in data.items()}
+    if len(files) < 2:
+        raise InputError("give two or more organisations their data, each as ORG=FILE")
+    if file.participants and set(file.participants) != files.keys():
+        raise InputError(f"participants: the job names {', '.join(file.participants)}; give each one file")
+    file = file.model_copy(update={"participants": file.participants or list(files)})
+    with Trainers(len(files)) as trainers:
+        # Everything that bad input can fail comes before the first write.
+        first = next(iter(files.values()))
+        settings = resolve(file.settings, first, private=file.privacy is not None)
+        unit = file.privacy.unit if file.privacy else "row"
+        rows = {org: count_units(settings, unit, path) for org, path in files.items()}
+        examples = load_examples(settings, Path(test))
+        if file.start_from and not (dir and NetworkFolder(dir).exists()):
+            raise InputError(f"start_from: give the --dir of the network that released {file.start_from}")
+        network = default_spec(list(files))
+        job.plan(file.model_copy(update={"start_from": None, "auditors": []}), list(files), [], data=first)
+
+        folder = NetworkFolder(dir or tempfile.mkdtemp(prefix="gradledger-"))
+        if not folder.exists():
+            NetworkFolder.create(folder.path, network)
+        with _running(folder, runtime, progress), Session(folder.path, next(iter(files))) as session:
+            spec = _start_job(session, file, files, rows, seed)
+            progress(f"{', '.join(files)} approved {spec.name}. Training {spec.rounds} rounds.")
+            curves = _follow(trainers, session, spec, files, examples, progress)
+            results = folder.path / "runs" / spec.name
+            exported = export_ledger(session, results / "export")
+            released = pull(session, spec.name, results / f"{spec.name}.safetensors")
+            spent = [
+                row["value"]["manifest"]["spent"]
+                for row in ledger.query(session, job=spec.name, round=spec.rounds + 1)
+            ]
+
+    from gradledger.learning.baselines import baselines, score
+
+    progress("Auditing the export, and training alone and pooled for comparison.")
+    report = audit(exported.path, genesis=exported.genesis, head=exported.head)
+    accuracy = {"federated": score(spec, released.payload, examples), **baselines(spec, files, Path(test))}
+    outcome = Outcome(
+        job=spec.name,
+        metric="accuracy" if settings.columns.classes else "r2",
+        accuracy=accuracy,
+        epsilon=spec.privacy and PrivacyCost(epsilon_e6=max(item["epsilon_e6"] for item in spent)).epsilon,
+        delta=spec.privacy and spec.privacy.delta,
+        privacy_unit=spec.privacy and ("window" if unit == "row" and settings.columns.window else unit),
+        rounds=spec.rounds,
+        transactions=len(report.transactions),
+        audit_ok=report.ok,
+        findings=[str(finding) for finding in report.findings],
+        dir=folder.path,
+        export=exported.path,
+        model=released.path,
+        plot=results / "rounds.png",
+    )
+    plot_rounds(outcome, curves)
+    return outcome
+
+
+@contextmanager
+def _running(folder: NetworkFolder, runtime: str | None, progress: Progress) -> Iterator[None]:
+    """A network that was already up stays up."""
+    was_up = runtimes.is_up(folder)
+    progress(f"Starting the network in {folder.path}.")
+    try:
+        runtimes.up(folder, runtime, tied=not was_up)
+        yield
+    finally:
+        if not was_up:
+            runtimes.down(folder)
+
+
+def _start_job(
+    session: Session, file: JobFile, files: dict[str, Path], rows: dict[str, int], seed: int | None
+) -> JobSpec:
+    folder, channel = session.folder, session.channel.name
+    taken = {row["job"] for row in ledger.query(session, "job")}
+    names = (file.name if number == 1 else f"{file.name[:56]}-{number}" for number in count(1))
+    file = file.model_copy(update={"name": next(name for name in names if name not in taken)})
+    earlier = fetch_release(session, file.start_from) if file.start_from else None
+    members = folder.organisations(channel), folder.auditors(channel)
+    spec = job.propose(session, job.plan(file, *members, data=files[session.org], earlier=earlier, seed=seed))
+    created = read_status(session, spec.name).job.tx_id
+
+    def approve(org: str) -> None:
+        cost, name = spec.privacy or PrivacyCost(), f"simulated-{spec.nonce[:8]}"
+        with Session(folder.path, org, role="admin", channel=channel) as admin:
+            admin.channel.status(created)  # This organisation's peer may not have the job yet.
+            datasets.register(
+                admin,
+                name,
+                files[org],
+                purpose=f"a simulation of {spec.name}",
+                unit=spec.privacy.unit if spec.privacy else "row",
+                epsilon=cost.epsilon,
+                delta=cost.delta,
+                allow_privacy_off=spec.privacy is None,
+            )
+            job.approve(admin, spec.name, dataset=name, rows=rows[org])
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(approve, files))
+    return spec
+
+
+def _follow(
+    trainers: Trainers,
+    session: Session,
+    spec: JobSpec,
+    files: dict[str, Path],
+    test: Examples,
+    progress: Progress,
+) -> Curves:
+    from gradledger.learning.baselines import score
+
+    dtype = Layout(spec.tensors).vector_dtype
+    curves: Curves = defaultdict(dict)
+    for snapshot in trainers.run(session.folder.path, session.channel.name, spec.name, files):
+        scores = curves[snapshot.round]
+        scores[snapshot.org] = score(spec, np.frombuffer(snapshot.weights, dtype).copy(), test)
+        if len(scores) == len(files):
+            spent = f", epsilon {snapshot.epsilon:.2f} per {spec.privacy.unit}" if spec.privacy else ""
+            progress(
+                f"  round {snapshot.round}/{spec.rounds}: test score {fmean(scores.values()):.3f}{spent}"
+            )
+    return curves

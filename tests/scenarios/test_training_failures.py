@@ -1,0 +1,137 @@
+"""Jobs with real processes that lie, stall, die and come back."""
+
+import random
+import shutil
+
+import pytest
+
+from gradledger import job as jobs
+from gradledger.session import Session
+from gradledger.update_keys import rotate_update_key
+from gradledger_network.spec import default_spec
+from tests.support.jobs import ORGS, IdleJob
+from tests.support.networks import running_network
+
+HONEST = ["org1", "org2", "org3"]
+
+
+@pytest.mark.parametrize("reason", ["digest", "not-finite", "shape", "size"])
+def test_bad_tensors_are_rejected_and_recorded(embedded_network, reason, tmp_path):
+    with IdleJob(embedded_network, rounds=2, deadline=8) as job:
+        job.start(*HONEST)
+        job.start("org4", bad=reason)
+        assert job.release(*HONEST)["finals"] == HONEST
+        second = job.manifests("org1")[1]
+        assert second["rejected"] == [{"slot": "0000001/0/org4", "reason": reason}]
+        assert second["parents"] == ["0000001/0/org1", "0000001/0/org2"]
+        job.require_audit(tmp_path / "export")
+
+
+@pytest.mark.parametrize("algorithm", ["gradient-exchange", "gradient-momentum"])
+def test_killed_organisations_resume(network, algorithm, tmp_path):
+    chance = random.Random(algorithm)
+    with IdleJob(network, rounds=12, algorithm=algorithm) as job:
+        job.start()
+        for round in 2, 5, 9:
+            job.await_round("org1", round)
+            victim = chance.choice(ORGS[1:])
+            job.kill(victim)
+            job.start(victim)
+        assert job.release()["finals"] == ORGS
+        for org in ORGS:
+            assert len(job.manifests(org)) == 12 * job.spec.phases + 1
+        job.require_audit(tmp_path / "export")
+
+
+def test_survivors_go_on_and_a_late_one_rejoins(network, tmp_path):
+    with IdleJob(network, rounds=80, deadline=6) as job:
+        job.start(*HONEST, pause=0.1)
+        job.start("org4", die_at=2)
+        assert job.await_round("org1", 8)["absent"] == ["org4"]
+        job.kill("org4")
+        job.start("org4")
+        assert job.release()["finals"] == ORGS
+        rounds = [manifest["round"] for manifest in job.manifests("org4")]
+        assert rounds[:2] == [1, 2]
+        assert rounds[2] > 5
+        assert any("org4" in parent for parent in job.manifests("org1")[-1]["parents"])
+        job.require_audit(tmp_path / "export")
+
+
+def test_three_go_on_when_one_stops_in_mid_transfer(embedded_network):
+    with IdleJob(embedded_network, size=1 << 20, rounds=5, deadline=6) as job:
+        job.start(*HONEST)
+        job.start("org4", freeze_at=2)
+        assert job.release(*HONEST)["finals"] == HONEST
+        assert job.manifests("org1")[2]["rejected"] == [{"slot": "0000002/0/org4", "reason": "unavailable"}]
+
+
+def test_a_lost_quorum_names_the_absent_and_can_be_resumed(embedded_network):
+    with IdleJob(embedded_network, rounds=6, deadline=6) as job:
+        job.start("org1", "org3")
+        job.start("org2", "org4", freeze_at=2)
+        for lines in job.finish("org1", "org3", status=1).values():
+            assert "absent: org2, org4" in lines[-1]["error"]
+        job.kill("org2")
+        job.kill("org4")
+        job.start()
+        assert job.release()["finals"] == ORGS
+
+
+def test_a_lost_store_never_leads_to_a_second_update_for_a_slot(embedded_network, tmp_path):
+    with IdleJob(embedded_network, rounds=8) as job:
+        job.start(*HONEST)
+        job.start("org4", die_at=3)
+        job.finish("org4", status=-9)
+        with Session(embedded_network.path, "org4") as session:
+            shutil.rmtree(session.job_dir(job.name))
+        job.start("org4")
+        assert job.release()["finals"] == ORGS
+        job.require_audit(tmp_path / "export")
+
+
+def test_a_job_outlives_a_withdrawal_and_a_key_rotation(embedded_network, tmp_path):
+    with IdleJob(embedded_network, rounds=40) as job:
+        job.start(pause=0.05)
+        job.await_round("org1", 2)
+        with Session(embedded_network.path, "org4", role="admin") as admin:
+            jobs.withdraw(admin, job.name)
+        with Session(embedded_network.path, "org2", role="admin") as admin:
+            rotate_update_key(admin, 2048)
+        assert "withdrawn" in job.finish("org4", status=1)["org4"][-1]["error"]
+        assert job.release()["finals"] == HONEST
+        job.require_audit(tmp_path / "export")
+
+
+@pytest.mark.parametrize(
+    "size", [(1 << 20) - 4, (4 << 20) + 4, 15_000_000, pytest.param(545_000_000, marks=pytest.mark.slow)]
+)
+def test_models_past_grpcs_limits_need_no_setting(embedded_network, size, tmp_path):
+    with IdleJob(embedded_network, size, rounds=1, participants=["org1", "org2"]) as job:
+        job.start()
+        assert job.release()["finals"] == ["org1", "org2"]
+        assert job.manifests("org1")[1]["parents"] == ["0000001/0/org1", "0000001/0/org2"]
+
+
+def test_threads_files_and_the_store_stay_flat(embedded_network):
+    with IdleJob(embedded_network, rounds=100) as job:
+        job.start()
+        reports = job.finish()["org1"]
+        assert [reports[90][held] for held in ("threads", "files")] <= [
+            reports[20]["threads"],
+            reports[20]["files"] + 2,
+        ]
+        with Session(embedded_network.path, "org1") as session:
+            assert len(list(session.job_dir(job.name).glob("*+org1.tensors"))) == 3
+
+
+def test_sixteen_on_a_ring_each_send_what_four_do(embedded_network, tmp_path):
+    def sent_in_round_two(folder):
+        with IdleJob(folder, 40_000) as job:
+            job.start()
+            lines = job.finish()
+        assert all(len(own[-1]["release"]["finals"]) == len(lines) for own in lines.values())
+        return {own[-1]["sent"][f"0000002+0+{org}.tensors"] for org, own in lines.items()}
+
+    with running_network(tmp_path / "sixteen", spec=default_spec(16)) as sixteen:
+        assert sent_in_round_two(sixteen) == sent_in_round_two(embedded_network) == {2 * 40_080}
