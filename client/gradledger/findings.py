@@ -9,9 +9,9 @@ from typing import Any, Literal
 import polars as pl
 from pydantic import BaseModel, ValidationError
 
-from gradledger.errors import InputError
 from gradledger.session import Session
 from gradledger_analytics.digests import document_digest, table_digest
+from gradledger_analytics.errors import InputError
 from gradledger_chaincode.analytics.findings import Digest, Finding
 from gradledger_chaincode.contract import describe_invalid
 from gradledger_gateway.files import write_atomically

@@ -1,9 +1,9 @@
 """The blood ConvNet in NumPy: two convolutions along the markers, average pooling and one linear layer."""
 
-from collections.abc import Sequence
-from functools import cache, cached_property
+from collections.abc import Iterator, Sequence
+from functools import cache
 from importlib.resources import files
-from typing import Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,8 @@ from pydantic import BaseModel, ConfigDict, PositiveFloat, model_validator
 
 from gradledger_analytics.doping.markers import MARKERS
 from gradledger_analytics.doping.samples import Values
+
+Floats = NDArray[np.floating[Any]]
 
 WIDTH = 3
 MAX_CHANNELS = 256
@@ -28,6 +30,7 @@ class ConvNet(BaseModel):
     markers: list[str]
     centre: list[float]
     scale: list[PositiveFloat]
+    clipped: bool = False  # To -1 and 1, as a federated job does.
     first_weight: list[list[list[float]]]
     first_bias: list[float]
     second_weight: list[list[list[float]]]
@@ -49,7 +52,8 @@ class ConvNet(BaseModel):
         return self
 
     def standardise(self, markers: Values) -> Values:
-        return (markers - self.centre) / self.scale
+        standard = (markers - self.centre) / self.scale
+        return np.clip(standard, -1, 1) if self.clipped else standard
 
     def probability(self, markers: Values) -> Values:
         """For each row, the probability of "abnormal"; NaN where a marker is missing."""
@@ -57,45 +61,54 @@ class ConvNet(BaseModel):
 
     def activation_map(self, markers: Values) -> Values:
         """Rows by positions: the last feature maps, weighted by the output weights."""
-        standard = self.standardise(markers)
+        standard, layers = self.standardise(markers), self.layers(np.float64)
         maps = np.empty(standard.shape)
         for start in range(0, len(standard), _BLOCK_ROWS):
             rows = slice(start, start + _BLOCK_ROWS)
-            maps[rows] = np.transpose(self.evidence(list(standard[rows].T)))
+            maps[rows] = np.transpose(layers.evidence(list(standard[rows].T)))
         return maps
 
-    def evidence(self, inputs: Sequence[Values]) -> list[Values]:
+    def layers(self, precision: type[np.floating[Any]]) -> "Layers":
+        def convolution(weight: list[list[list[float]]], bias: list[float]) -> tuple[Floats, Floats]:
+            return np.moveaxis(np.array(weight, precision), 2, 0).copy(), np.array(bias, precision)[:, None]
+
+        return Layers(
+            convolution(self.first_weight, self.first_bias),
+            convolution(self.second_weight, self.second_bias),
+            np.array(self.output_weight, precision),
+        )
+
+
+class Layers(NamedTuple):
+    """The weights as arrays. A convolution is its taps and its bias."""
+
+    first: tuple[Floats, Floats]
+    second: tuple[Floats, Floats]
+    output: Floats
+
+    def evidence(self, inputs: Sequence[Floats]) -> list[Floats]:
         """Each position's term of the log-odds, from one array of standardised values for each marker.
 
         The arrays need only broadcast together, and a term has just the axes of the markers that it sees.
         """
-        first, second, output = self._layers
-        maps = _convolve(_convolve([values[..., None, :] for values in inputs], *first), *second)
-        return [output @ channels for channels in maps]
-
-    @cached_property
-    def _layers(self) -> tuple[tuple[Values, Values], tuple[Values, Values], Values]:
-        def layer(weight: list[list[list[float]]], bias: list[float]) -> tuple[Values, Values]:
-            return np.moveaxis(np.array(weight), 2, 0).copy(), np.array(bias)[:, None]
-
-        first, second = layer(self.first_weight, self.first_bias), layer(self.second_weight, self.second_bias)
-        return first, second, np.array(self.output_weight)
+        maps = list(_convolve([values[..., None, :] for values in inputs], *self.first))
+        return [self.output @ channels for channels in _convolve(maps, *self.second)]
 
 
-def _convolve(positions: Sequence[Values], taps: Values, bias: Values) -> list[Values]:
+def _convolve(positions: Sequence[Floats], taps: Floats, bias: Floats) -> Iterator[Floats]:
     """A zero-padded convolution and ReLU. Each position is an array that ends in (channels, rows)."""
     apply = np.multiply if taps.shape[2] == 1 else np.matmul
-    result = []
+    # NumPy's maximum is several times faster against an array than against a number.
+    zeros = np.zeros((len(bias), positions[0].shape[-1]), bias.dtype)
     for position in range(len(positions)):
-        total = bias
+        total = zeros + bias
         for source, tap in enumerate(taps, position - WIDTH // 2):
             if 0 <= source < len(positions):
                 total = total + apply(tap, positions[source])
-        result.append(np.maximum(total, 0, out=total))
-    return result
+        yield np.maximum(total, zeros, out=total)
 
 
-def sigmoid(log_odds: NDArray[np.float64]) -> Values:
+def sigmoid(log_odds: Floats) -> Floats:
     with np.errstate(over="ignore"):
         return 1 / (1 + np.exp(-log_odds))
 

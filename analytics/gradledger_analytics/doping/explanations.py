@@ -4,6 +4,7 @@ A coalition is a set of markers that keep the sample's values while the rest tak
 numbered by its bits, marker j being bit j.
 """
 
+from functools import reduce
 from math import comb
 
 import numpy as np
@@ -28,14 +29,16 @@ def coalition_values(model: ConvNet, samples: Values, background: Values) -> Val
 
     Each marker gets an axis of length two, background or sample. A position sees at most five markers, so
     broadcasting evaluates it for their 32 combinations only, and its first layer for 8.
+    The work is done in float32, which is good to about 1e-7 here.
     """
-    choices = np.stack([model.standardise(background).T] * 2, axis=1)
+    choices = np.stack([model.standardise(background).T] * 2, axis=1).astype(np.float32, order="C")
+    layers = model.layers(np.float32)
     inputs = [choices[marker].reshape(2, *[1] * marker, len(background)) for marker in range(_COUNT)]
     table = np.empty((len(samples), len(_COALITIONS)))
     # One sample at a time stays in the cache, and makes its values independent of the other samples.
     for values, sample in zip(table, model.standardise(samples), strict=True):
         choices[:, 1] = sample[:, None]
-        log_odds = sum(model.evidence(inputs), np.array(_COUNT * model.output_bias)) / _COUNT
+        log_odds = reduce(np.add, layers.evidence(inputs)) / _COUNT + model.output_bias
         values[:] = sigmoid(log_odds).mean(axis=-1).ravel()
     return table
 
@@ -54,7 +57,8 @@ def for_predicted_class(table: Values) -> Values:
 
 def cam(model: ConvNet, samples: Values) -> Values:
     """The class activation map of each sample's predicted class."""
-    maps = model.activation_map(samples)
+    # One at a time, since a matrix product rounds by the size of its batch.
+    maps = np.concatenate([model.activation_map(sample[None]) for sample in samples])
     return np.where(maps.mean(axis=1, keepdims=True) + model.output_bias >= 0, maps, -maps)
 
 

@@ -26,7 +26,7 @@ class Marker:
         return next((unit for unit in self.units if _unit_key(unit) == wanted), None)
 
 
-_HAEMOGLOBIN = "(?:ha?emoglobine?|hgb|hb)"
+_HAEMOGLOBIN = "(?:ha?e?moglobine?|hgb|hb)"
 _MEAN_CELL = "mean(?:cell|corpuscular)"
 _RETICULOCYTES = "reticulocytes?|retics?|reti|ret"
 _CONCENTRATION = {"g/dL": 1, "g/L": 0.1, "mmol/L": 1.611, "g%": 1}
@@ -35,7 +35,7 @@ RETP = Marker(
     "RETP", f"retp|{_RETICULOCYTES}", {"%": 1, "fraction": 100, "per mille": 0.1}, low=0.01, high=30
 )
 HGB = Marker("HGB", _HAEMOGLOBIN, _CONCENTRATION, low=3, high=26)
-HCT = Marker("HCT", "ha?ematocrite?|hct|hkt|pcv", {"%": 1, "L/L": 100, "fraction": 100}, low=10, high=80)
+HCT = Marker("HCT", "ha?e?mato[ck]rite?|hct|hkt|pcv", {"%": 1, "L/L": 100, "fraction": 100}, low=10, high=80)
 RBC = Marker(
     "RBC",
     "(?:red(?:blood)?cells?|erythrocytes?|rbc)(?:count)?",
@@ -59,6 +59,7 @@ RETC = Marker(
 
 MARKERS = {marker.name: marker for marker in (RETP, HGB, HCT, RBC, MCV, MCH, MCHC)}
 
+_LONGEST_NAME = 80
 _SAME_UNIT = {
     "percent|percentage|pct": "%",
     "permil+e?|promille|‰": "permille",
@@ -90,14 +91,16 @@ def read_header(header: str) -> tuple[Marker, str] | None:
     strange = None
     for marker in (*MARKERS.values(), RETC):
         # The longest name first, so that "Haemoglobin (Hb) g/L" leaves "g/L".
-        for end in range(len(words), 0, -1):
+        for end in range(min(len(words), _LONGEST_NAME), 0, -1):
             if re.fullmatch(f"(?:{marker.aliases}){{1,2}}", spelling(words[:end])):
                 rest = words[end:].strip(" _,:()[]")
                 unit = re.sub(r"^% *[(\[]", "", rest)
                 if not unit or marker.find_unit(unit):
                     return marker, unit
+                if marker is RETC and RETP.find_unit(unit):
+                    return RETP, unit
                 # "HGB (mg/dL)" is haemoglobin in a unit to refuse; "HbA1c (%)" is something else.
-                if words[end - 1] in "([" or re.fullmatch(r"\S*/\S+", rest):
+                if re.fullmatch(r"[^\s(\[]+/\S+", rest):
                     strange = strange or (marker, unit)
                 break
     return strange

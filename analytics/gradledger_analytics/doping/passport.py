@@ -1,17 +1,15 @@
 """The adaptive model: each sample is judged by limits drawn from the athlete's earlier ones."""
 
-from statistics import NormalDist
 from typing import Any
 
 import polars as pl
 from scipy.special import chdtrc
 
-from gradledger_analytics.doping.priors import MODELLED, UNKNOWN_SEX, Prior, Priors
+from gradledger_analytics.doping.priors import LIMIT, MODELLED, UNKNOWN_SEX, Prior, Priors
 from gradledger_analytics.doping.samples import LABELS
 from gradledger_analytics.doping.scores import OFF_SCORE
 
 PRIMARY = ("HGB", "OFF")
-LIMIT = NormalDist().inv_cdf(0.995)
 SEQUENCE_LENGTH = 5
 SEQUENCE_LEVEL = 0.001
 

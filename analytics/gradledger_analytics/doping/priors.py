@@ -1,15 +1,19 @@
 """What a passport expects of an athlete before their first sample."""
 
+from statistics import NormalDist
 from typing import Literal, Self
 
+import numpy as np
 import polars as pl
 from pydantic import BaseModel, ConfigDict, PositiveFloat, model_validator
 
+from gradledger_analytics.doping.samples import Values
 from gradledger_analytics.doping.scores import OFF_SCORE
 from gradledger_analytics.errors import InputError
 
 # Each marker on the scale where it is close to normal.
 MODELLED = {"HGB": pl.col("HGB"), "OFF": OFF_SCORE, "RETP": pl.col("RETP").sqrt()}
+LIMIT = NormalDist().inv_cdf(0.995)
 UNKNOWN_SEX = "unknown"
 SEXES = ("M", "F", UNKNOWN_SEX)
 MIN_ATHLETES = 30
@@ -63,20 +67,18 @@ DEFAULT_PRIORS = Priors(
 
 
 def fit_priors(samples: pl.DataFrame) -> Priors:
-    """Moment estimates from a population presumed clean. What it is too small to show keeps its default."""
+    """Estimates from a population presumed clean. What it is too small to show keeps its default."""
+    value, count = pl.col("value"), pl.len().over("athlete")
     markers = {}
     for name, modelled in MODELLED.items():
-        value = pl.col("value")
-        athletes = (
-            samples.select("athlete", "sex", value=modelled)
-            .drop_nulls("value")
-            .group_by("athlete", maintain_order=True)
-            .agg(pl.first("sex"), count=pl.len(), mean=value.mean(), squares=value.var(ddof=0) * pl.len())
+        measured = samples.select("athlete", "sex", value=modelled).drop_nulls("value")
+        scatter = measured.filter(count > 1).select(
+            "athlete", value=(value - value.mean().over("athlete")) * (count / (count - 1)).sqrt()
         )
-        repeats = int(athletes["count"].sum()) - len(athletes)
-        within = float(athletes["squares"].sum()) / repeats if repeats >= MIN_REPEATS else None
+        repeats = len(scatter) - scatter["athlete"].n_unique()
+        within = _covering_variance(scatter["value"].to_numpy(), repeats) if repeats >= MIN_REPEATS else None
         markers[name] = {
-            sex: _fit(athletes if sex == UNKNOWN_SEX else athletes.filter(sex=sex), within, default)
+            sex: _fit(measured if sex == UNKNOWN_SEX else measured.filter(sex=sex), within, default)
             for sex, default in DEFAULT_PRIORS.markers[name].items()
         }
     if not any(prior.fitted_on for by_sex in markers.values() for prior in by_sex.values()):
@@ -85,11 +87,27 @@ def fit_priors(samples: pl.DataFrame) -> Priors:
     return Priors(origin=origin, markers=markers)
 
 
-def _fit(athletes: pl.DataFrame, within: float | None, default: Prior) -> Prior:
-    if len(athletes) < MIN_ATHLETES:
+def _fit(measured: pl.DataFrame, within: float | None, default: Prior) -> Prior:
+    athletes = measured["athlete"].n_unique()
+    if athletes < MIN_ATHLETES:
         return default
     within = within or default.within
-    means = athletes["mean"].to_numpy()
-    between = means.var(ddof=1) - within * (1 / athletes["count"].to_numpy()).mean()
+    # Each athlete counts once, however often they were tested.
+    weights = measured.select(1 / pl.len().over("athlete")).to_numpy()[:, 0]
+    values = measured["value"].to_numpy()
+    mean = np.average(values, weights=weights)
+    between = _covering_variance(values - mean, athletes, weights) - within
     # A variance estimated at zero would stop a passport from ever adapting.
-    return Prior(mean=means.mean(), between=max(between, within / 10), within=within, fitted_on=len(athletes))
+    return Prior(mean=mean, between=max(between, within / 10), within=within, fitted_on=athletes)
+
+
+def _covering_variance(deviations: Values, independent: int, weights: Values | None = None) -> float:
+    """The variance, raised until 99% limits would hold 99% of new deviations: blood has heavy tails.
+
+    It is at most doubled, so that a few doped athletes in the population cannot set the limits.
+    """
+    variance = np.average(deviations**2, weights=weights)
+    # A new value falls into any of the n + 1 gaps among n others.
+    level = min(0.99 * (independent + 1) / independent, 1)
+    covering = np.quantile(deviations**2, level, weights=weights, method="inverted_cdf") / LIMIT**2
+    return float(np.clip(covering, variance, 2 * variance))

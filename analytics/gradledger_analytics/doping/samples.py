@@ -89,6 +89,8 @@ def read_histories(
             _require_one_athlete(table, found)
         samples = samples.with_columns(athlete=pl.lit(athlete, pl.String))
     if "date" in found:
+        if (doubt := table.doubts.get(found["date"])) and doubt.reason.startswith("could be"):
+            table.refuse(doubt.index, found["date"], f"{doubt.reason}, or give --day-first or --month-first")
         samples = samples.with_columns(date=_as_text(table.dates(found["date"])))
     elif "day" in found:
         samples = samples.with_columns(day=table.numbers([found["day"]])[:, 0])
@@ -192,28 +194,34 @@ def _marker_columns(table: Table, declared: Mapping[str, str]) -> dict[str, tupl
     """By marker: the marker, its column and its unit."""
     options = dict(_declared_unit(name, unit) for name, unit in declared.items())
     found: dict[str, tuple[Marker, str, str]] = {}
+    headers = {}
     for column in table.frame.columns:
         below = table.units.get(column)
-        header = (read_header(f"{column} ({below})") if below else None) or read_header(column)
-        if header is None:
-            continue
-        marker, written = header
+        if header := (below and read_header(f"{column} ({below})")) or read_header(column):
+            headers[column] = header
+    has_percentage = any(marker is RETP for marker, _ in headers.values())
+    for column, (marker, written) in headers.items():
         if marker.name in found:
-            raise InputError(
-                f"{table.name} has {marker.name} twice, as {found[marker.name][1]!r} and {column!r}; keep one"
-            )
-        option = options.get(marker.name)
-        unit = marker.find_unit(written) if written else option or marker.unit
-        if unit is None and option is None:
-            raise InputError(f"{table.name}, column {column!r}: {_unknown_unit(marker, written)}")
-        if unit and option and marker.units[unit] != marker.units[option]:
-            raise InputError(
-                f"{table.name}, column {column!r}: the header says {unit} but --unit says {option}"
-            )
-        found[marker.name] = marker, column, unit or options[marker.name]
-    if RETP.name in found:
-        found.pop(RETC.name, None)
+            first = found[marker.name][1]
+            raise InputError(f"{table.name} has {marker.name} twice, as {first!r} and {column!r}; keep one")
+        if not (marker is RETC and has_percentage):
+            unit = _unit(marker, written, options.get(marker.name), f"{table.name}, column {column!r}")
+            found[marker.name] = marker, column, unit
     return found
+
+
+def _unit(marker: Marker, written: str, option: str | None, place: str) -> str:
+    """The unit that a header and an option agree on. With neither, the scores' own."""
+    stated = marker.find_unit(written)
+    if stated and option and marker.units[stated] != marker.units[option]:
+        raise InputError(f"{place}: the header says {stated} but --unit says {option}")
+    if unit := stated or option:
+        return unit
+    if written:
+        raise InputError(f"{place}: {_unknown_unit(marker, written)}")
+    if marker is RETC:
+        raise InputError(f"{place}: a reticulocyte count needs a unit, as in --unit RETC=10^9/L")
+    return marker.unit
 
 
 def _declared_unit(name: str, written: str) -> tuple[str, str]:

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from gradledger.doping.documents import MAX_BYTES, read_limited
-from gradledger.errors import InputError
 from gradledger_analytics.doping.scores import Abps
+from gradledger_analytics.errors import InputError
 
 _MEMBER = "R/sysdata.rda"
 

@@ -13,12 +13,12 @@ import polars as pl
 
 from gradledger.doping.abps import load_abps
 from gradledger.doping.documents import read_document, write_document
-from gradledger.errors import InputError
 from gradledger.queries import run_query
 from gradledger_analytics.doping.convnet import ConvNet
 from gradledger_analytics.doping.markers import MARKERS
 from gradledger_analytics.doping.priors import Priors
 from gradledger_analytics.doping.samples import Layout, read_histories, read_samples, with_sex
+from gradledger_analytics.errors import InputError
 from gradledger_analytics.tables import TableSource
 
 if TYPE_CHECKING:

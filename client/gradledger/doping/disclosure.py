@@ -9,9 +9,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from gradledger.doping.documents import read_document
 from gradledger.doping.ledger import histories
-from gradledger.errors import GradledgerError, InputError
+from gradledger.errors import GradledgerError
 from gradledger.export import Export
 from gradledger.session import Session
+from gradledger_analytics.errors import InputError
 from gradledger_chaincode.analytics.samples import (
     MAX_REVISIONS,
     Revision,

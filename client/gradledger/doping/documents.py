@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from gradledger.errors import InputError
+from gradledger_analytics.errors import InputError
 from gradledger_gateway.files import write_atomically
 
 MAX_BYTES = 16 << 20

@@ -1,0 +1,134 @@
+import random
+
+import polars as pl
+import pytest
+
+from gradledger_analytics.doping.markers import MARKERS, read_header
+from gradledger_analytics.doping.samples import Layout, read_histories, read_samples
+from gradledger_analytics.errors import InputError
+from tests.support.blood import BASE, one_row
+
+
+def markers(table, **layout):
+    return read_samples(table, Layout(**layout)).select(*MARKERS).row(0, named=True)
+
+
+def from_text(tmp_path, text, layout=None, **options):
+    (tmp_path / "lab.csv").write_text(text)
+    return read_histories(tmp_path / "lab.csv", layout or Layout(), **options)
+
+
+@pytest.mark.parametrize(
+    ("marker", "header", "value"),
+    [
+        ("HGB", "Hb", 14.6),
+        ("HGB", "HAEMOGLOBIN (g/L)", 146),
+        ("HGB", "Hemoglobin (Hb) [gm/dL]", 14.6),
+        ("HGB", "hgb_g_l", 146),
+        ("HGB", "Hämoglobin mmol/l", 14.6 / 1.611),
+        ("HCT", "Haematocrit (L/L)", 0.432),
+        ("HCT", "HCT%", 43.2),
+        ("RETP", "RET%", 0.48),
+        ("RETP", "RET% (%)", 0.48),
+        ("RETP", "%Retic", 0.48),
+        ("RETP", "Retic count (%)", 0.48),
+        ("RETP", "Reticulocytes (‰)", 4.8),
+        ("RETP", "Reticulocytes (10^9/L)", 0.48 * 46.9),
+        ("RETP", "RET# (10^6/uL)", 0.0048 * 4.69),
+        ("RBC", "RBC (×10¹²/L)", 4.69),
+        ("RBC", "Red cell count, x10E6/µL", 4.69),
+        ("MCH", "Mean cell haemoglobin (fmol)", 31.1 / 16.11),
+        ("MCHC", "Mean Corpuscular Hemoglobin Concentration (g/L)", 338),
+        ("MCV", "MCV(fL)", 92.1),
+    ],
+)
+def test_a_header_gives_the_marker_and_its_unit(marker, header, value):
+    assert markers(one_row(marker, **{header: value})) == BASE
+
+
+@pytest.mark.parametrize("header", ["HbA1c (%)", "RET-He (pg)", "Retest", "RBC-O", "NRBC#", "WBC", "Hb F"])
+def test_other_measurements_are_not_markers(header):
+    assert read_header(header) is None
+
+
+def test_any_order_of_columns_in_any_units_gives_the_same_sample():
+    chance = random.Random(0)
+    for _ in range(40):
+        columns, declared = {}, {}
+        for marker in chance.sample(list(MARKERS.values()), len(MARKERS)):
+            unit, size = chance.choice(list(marker.units.items()))
+            in_header = chance.random() < 0.5
+            declared |= {} if in_header else {marker.name: unit}
+            columns[f"{marker.name} ({unit})" if in_header else marker.name.lower()] = (
+                BASE[marker.name] / size
+            )
+        assert markers(pl.DataFrame(columns), units=declared) == BASE
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (one_row(HCT=0.432), r"row 1, column 'HCT'.*--unit HCT=L/L"),
+        (one_row(HGB=146), r"row 1, column 'HGB'.*--unit HGB=g/L"),
+        (one_row(RETP=0.0048), r"column 'RETP'.*--unit RETP=fraction"),
+        (one_row(RETP=0.012), "looks like a fraction"),
+        (one_row(HGB=9.06), "breaks the identity MCHC"),
+        (one_row("MCH", "MCHC", "MCV", "RBC", HGB=9.06), "column 'HGB'.*impossible MCHC"),
+        (one_row(MCV=-92.1), "impossible for MCV"),
+        (one_row(RETP="<0.1"), "'<0.1' is not a number"),
+        (one_row("RETP", **{"Reticulocyte count": 0.48}), "count needs a unit"),
+        (one_row(Hb=14.6), "HGB twice"),
+        (one_row("HGB", **{"HGB (mg/dL)": 14.6}), "'mg/dL' is not a unit of HGB"),
+        (pl.DataFrame({"height": [180]}), "no blood marker"),
+    ],
+)
+def test_a_doubtful_value_is_refused(table, message):
+    with pytest.raises(InputError, match=message):
+        markers(table)
+
+
+def test_lifting_the_identity_check_keeps_the_bounds():
+    assert markers(one_row(HGB=9.06), identity_check=False)["HGB"] == 9.06
+    with pytest.raises(InputError, match="impossible"):
+        markers(one_row(HGB=146), identity_check=False)
+
+
+def test_an_option_cannot_contradict_a_header():
+    with pytest.raises(InputError, match="the header says g/dL but --unit says g/L"):
+        markers(one_row("HGB", **{"HGB g/dL": 14.6}), units={"Hb": "g/l"})
+
+
+def test_a_spreadsheet_export_with_a_row_of_units(tmp_path):
+    text = "Athlete ID;Collection date;Gender;Hb;HCT\n;;;g/L;L/L\n007;31.01.2024;female;146;0,432\n"
+    row = from_text(tmp_path, text + "007;29.02.2024;;141;0,425\n").row(1, named=True)
+    assert [row[name] for name in ("athlete", "date", "sex", "HGB", "HCT")] == [
+        "007",
+        "2024-02-29",
+        "F",
+        14.1,
+        42.5,
+    ]
+
+
+def test_an_ambiguous_date_needs_an_option(tmp_path):
+    text = "athlete,date,HGB\na,01/02/2024,14.6\n"
+    with pytest.raises(InputError, match=r"2024-02-01 or 2024-01-02.*--day-first"):
+        from_text(tmp_path, text)
+    assert from_text(tmp_path, text, Layout(day_first=False))["date"][0] == "2024-01-02"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("athlete,date,HGB\na,2024-01-31,14.6\na,2024-01-31,14.6\n", "row 3: an earlier row"),
+        ("athlete,HGB\na,14.6\na,14.9\n", "a date or day column"),
+        ("who,date,HGB\na,2024-01-31,14.6\nb,2024-02-28,14.6\n", "--athlete-column 'who'"),
+        ("athlete,date,HGB\na,2024-01-31,14.6\n,2024-02-28,14.6\n", "row 3, column 'athlete'"),
+        ("athlete,date,HGB\na,2024-01-31,14.6\na,,14.6\n", "row 3, column 'date'"),
+        ("athlete,day,sex,HGB\na,1,M,14.6\na,2,F,14.6\n", "differs from this athlete's"),
+        ("athlete,sex,HGB\na,1,14.6\n", "is not a sex"),
+    ],
+)
+def test_a_history_that_is_unclear_is_refused(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        from_text(tmp_path, text)
