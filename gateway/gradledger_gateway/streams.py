@@ -94,6 +94,9 @@ class Stream(Generic[Item]):
                 yield from self._read_until_cut()
                 if not self._complete():
                     self._await_peer()
+        except Unavailable:
+            if not self._ended():
+                raise
         finally:
             self.close()
 
@@ -159,7 +162,8 @@ class BlockStream(Stream[Any]):
                 raise self._rejected(peer, f"it sent block {number} in place of block {self._next}")
             self._next += 1
             yield response.block
-        elif common_pb2.BAD_REQUEST <= response.status < common_pb2.INTERNAL_SERVER_ERROR:
+        # NOT_FOUND is no verdict: a peer says it of a block that it has yet to receive.
+        elif response.status in (common_pb2.BAD_REQUEST, common_pb2.FORBIDDEN):
             raise self._rejected(peer, common_pb2.Status.Name(response.status))
 
     def _rejected(self, peer: Peer, reason: str) -> Rejected:

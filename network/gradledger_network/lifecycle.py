@@ -11,17 +11,16 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
 
-from fabric_protos.common import policies_pb2
-from fabric_protos.msp import msp_principal_pb2
 from fabric_protos.peer import collection_pb2, policy_pb2
 from fabric_protos.peer.lifecycle import lifecycle_pb2
 
 from gradledger_chaincode import CHAINCODES, load_contract
 from gradledger_chaincode.contract import Contract
 from gradledger_gateway import Channel, Commit, Refused
-from gradledger_network.config_tree import roles, signature_policy
+from gradledger_network.config_tree import majority, roles, signature_policy
 from gradledger_network.fabric.package import package_id
 from gradledger_network.folder import NetworkFolder
+from gradledger_network.membership import organisations
 from gradledger_network.retrying import retry
 from gradledger_network.spec import MAX_NODES
 from gradledger_network.validation.config import APPLICATION, ChannelConfig
@@ -78,7 +77,9 @@ def deploy(
 
 def _deploy_on_channel(admins: Mapping[str, Channel], contracts: Sequence[Contract]) -> list[Pending]:
     channel = next(iter(admins.values()))
-    members, majority = _voters(channel)
+    # From the ledger, as this folder may not have seen the latest change.
+    members = organisations(ChannelConfig.from_block(channel.config_block()))
+    needed = majority(len(members))
     admins = {org: admin for org, admin in admins.items() if org in members}
 
     definitions = [_definition(channel, contract, members) for contract in contracts]
@@ -94,24 +95,15 @@ def _deploy_on_channel(admins: Mapping[str, Channel], contracts: Sequence[Contra
     for fields, committed, approvers in (_definition(channel, contract, members) for contract in contracts):
         if committed:
             continue
-        if len(approvers) < majority:
+        if len(approvers) < needed:
             awaited = sorted(set(members) - approvers)
             pending.append(Pending(channel.name, fields["name"], fields["sequence"], awaited))
         else:
             # A new choice at each attempt, as an approver's peer may be down.
-            endorsers = random.SystemRandom().sample(sorted(approvers), majority)
+            endorsers = random.SystemRandom().sample(sorted(approvers), needed)
             commits.append(_submit(channel, "CommitChaincodeDefinition", fields, endorsers))
     _await(commits, admins.values())
     return pending
-
-
-def _voters(channel: Channel) -> tuple[list[str], int]:
-    """The channel's organisations as its ledger has them, and how many must approve."""
-    application = ChannelConfig.from_block(channel.config_block()).config.channel_group.groups["Application"]
-    encoded = application.policies["LifecycleEndorsement"].policy.value
-    policy = policies_pb2.SignaturePolicyEnvelope.FromString(encoded)
-    roles = (msp_principal_pb2.MSPRole.FromString(identity.principal) for identity in policy.identities)
-    return [role.msp_identifier for role in roles], policy.rule.n_out_of.n
 
 
 def _definition(channel: Channel, contract: Contract, members: Sequence[str]) -> _Definition:

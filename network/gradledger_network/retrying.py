@@ -27,5 +27,5 @@ def retry(
         except (GatewayError, OSError, NotYet) as error:
             check()
             if time.monotonic() > deadline:
-                raise NetworkError(f"could not {goal} within {timeout:.0f} s: {error}") from None
+                raise NetworkError(f"could not {goal} within {timeout:.0f} s: {error}") from error
         time.sleep(next(waits))

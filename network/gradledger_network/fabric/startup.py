@@ -3,7 +3,8 @@
 import logging
 import socket
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from functools import partial
 
 from gradledger_chaincode import CHAINCODES
@@ -33,7 +34,7 @@ def bring_up(folder: NetworkFolder, check: Callable[[], None], *, tied: bool) ->
     try:
         retry("reach the other hosts", partial(_require_majorities, folder), OTHER_HOSTS_SECONDS)
     except NetworkError as error:
-        log.warning("This host's nodes are up, and will join in when the others start. We %s", error)
+        log.warning("This host's nodes are up, and will join in when the others start (%s)", error.__cause__)
         approver = [sys.executable, "-m", "gradledger_network.lifecycle", str(folder.path)]
         Processes(folder.path).start("approvals", approver, tied=tied)
         return
@@ -46,8 +47,14 @@ def bring_up(folder: NetworkFolder, check: Callable[[], None], *, tied: bool) ->
             each.channel,
             ", ".join(each.awaited),
         )
-    for peer in (node for node in folder.local_nodes() if node.kind == "peer"):
-        wait(f"endorse through {peer.name}", partial(_ping, folder, peer, pending))
+    peers = [node for node in folder.local_nodes() if node.kind == "peer"]
+    for peer in peers:
+        wait(f"endorse through {peer.name}", partial(_ping, folder, peer, pending, folder.local_orgs()))
+    # Hosts that came up earlier are approving about now. Let them finish, but do not depend on them.
+    running = {node.org for node in folder.nodes() if _is_up(folder, node)}
+    if running.difference(folder.local_orgs()):
+        with suppress(NetworkError):
+            retry("hear from all", partial(_ping, folder, peers[0], pending, running), OTHER_HOSTS_SECONDS)
 
 
 def _require_majorities(folder: NetworkFolder) -> None:
@@ -78,13 +85,13 @@ def _deploy_or_wait(folder: NetworkFolder, check: Callable[[], None]) -> list[Pe
     return pending
 
 
-def _ping(folder: NetworkFolder, peer: Node, pending: Sequence[Pending]) -> None:
-    """Have the peer find a majority of endorsers, and each organisation on this host."""
+def _ping(folder: NetworkFolder, peer: Node, pending: Sequence[Pending], orgs: Collection[str]) -> None:
+    """Have the peer collect the endorsements of `orgs`, and those of a majority."""
     unsettled = {(each.channel, each.chaincode) for each in pending}
     with Gateway([folder.endpoint(peer)], folder.credentials(peer.org, "admin").identity) as gateway:
         for channel in folder.channels(peer.org):
-            local = [org for org in folder.organisations(channel) if org in folder.local_orgs()]
+            named = [org for org in folder.organisations(channel) if org in orgs]
             for chaincode in (name for name in CHAINCODES if (channel, name) not in unsettled):
                 contract = gateway.channel(channel).contract(chaincode)
-                for endorsers in local, None:
+                for endorsers in named, None:
                     contract.propose("ping", endorsing_orgs=endorsers).endorse()

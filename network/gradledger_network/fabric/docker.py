@@ -1,0 +1,113 @@
+"""Fabric in containers: Compose starts and stops them, and the Docker SDK reads their health."""
+
+import hashlib
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import TYPE_CHECKING
+
+from gradledger_gateway.files import write_atomically
+from gradledger_network.errors import InputError, NetworkError
+from gradledger_network.fabric.compose import IMAGES, MOUNT, compose_file
+from gradledger_network.fabric.services import local_services
+from gradledger_network.fabric.startup import STEP_SECONDS, bring_up
+from gradledger_network.folder import NetworkFolder
+from gradledger_network.retrying import NotYet, retry
+
+if TYPE_CHECKING:
+    from docker import DockerClient
+
+_watchdogs: list["subprocess.Popen[bytes]"] = []
+
+
+def start(folder: NetworkFolder, *, tied: bool = False) -> None:
+    """Start the containers that are not running, and return once transactions can be endorsed."""
+    with _engine() as engine:
+        if not engine.images.list(IMAGES["python"]):
+            raise InputError(
+                f"there is no image {IMAGES['python']}: run `docker compose build` in a checkout"
+            )
+    running = health(folder)
+    services = local_services(folder, MOUNT)
+    for service in services:
+        if running.get(service.name, "exited") == "exited":
+            service.prepare(folder)
+    write_atomically(folder.path / "docker-compose.yml", compose_file(services).encode())
+    if tied:
+        _stop_when_we_end(folder)
+    try:
+        _compose(folder, "up", "--detach", "--no-build")
+        bring_up(folder, partial(_require_alive, folder), tied=tied)
+        retry("see healthy containers", partial(_require_healthy, folder), STEP_SECONDS)
+    except BaseException:
+        if not running:
+            _compose(folder, "stop")  # Not `down`, which would take their logs.
+        raise
+
+
+def stop(folder: NetworkFolder) -> None:
+    """Remove the containers. The ledger is in the folder, and stays."""
+    _compose(folder, "down")
+
+
+def health(folder: NetworkFolder) -> dict[str, str]:
+    """By service: `starting`, `healthy` or `unhealthy` while it runs, else its container's state."""
+    with _engine() as engine:
+        ours = {"label": f"com.docker.compose.project={_project(folder)}"}
+        return {
+            container.labels["com.docker.compose.service"]: (
+                container.health if container.status == "running" else container.status
+            )
+            for container in engine.containers.list(all=True, filters=ours)
+        }
+
+
+def _require_alive(folder: NetworkFolder) -> None:
+    for name, state in health(folder).items():
+        if state not in ("starting", "healthy"):
+            raise NetworkError(f"{name} is {state}: see `docker compose -p {_project(folder)} logs {name}`")
+
+
+def _require_healthy(folder: NetworkFolder) -> None:
+    _require_alive(folder)
+    if "starting" in health(folder).values():
+        raise NotYet("some are still starting")
+
+
+@contextmanager
+def _engine() -> Iterator["DockerClient"]:
+    try:
+        import docker.errors
+    except ImportError:
+        raise InputError("the docker runtime needs the Docker SDK: install `gradledger[docker]`") from None
+    try:
+        with closing(docker.from_env()) as engine:
+            yield engine
+    except docker.errors.DockerException as error:
+        raise InputError(f"no Docker engine answers: start one, or use --runtime fabric ({error})") from None
+
+
+def _project(folder: NetworkFolder) -> str:
+    return f"gradledger-{hashlib.sha256(bytes(folder.path.resolve())).hexdigest()[:12]}"
+
+
+def _command(folder: NetworkFolder, *arguments: str) -> list[str]:
+    # The containers run as us, because only we may read the keys.
+    variables = [f"GRADLEDGER_DIR={folder.path}", f"GRADLEDGER_USER={os.getuid()}:{os.getgid()}"]
+    files = ["--project-name", _project(folder), "--file", str(folder.path / "docker-compose.yml")]
+    return ["env", *variables, "docker", "compose", *files, *arguments]
+
+
+def _compose(folder: NetworkFolder, *arguments: str) -> None:
+    done = subprocess.run(_command(folder, *arguments), capture_output=True, text=True)
+    if done.returncode:
+        reason = done.stderr.strip().rpartition("\n")[2]
+        raise NetworkError(f"`docker compose {arguments[0]}` failed: {reason}")
+
+
+def _stop_when_we_end(folder: NetworkFolder) -> None:
+    """The shell reads a pipe that only we hold open, and the kernel closes that however we end."""
+    command = ["sh", "-c", 'read _; exec "$@" >/dev/null 2>&1', "sh", *_command(folder, "down")]
+    _watchdogs.append(subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True))
