@@ -45,9 +45,10 @@ class Provenance:
         elif not self.audit.ok:
             verdict = f"NOT verified: the export names {self.model} as a release, but fails its audit."
         else:
-            verdict = (
-                f"Verified: {self.model} was released by {', '.join(job.name for job in self.releases)}."
-            )
+            names = ", ".join(job.name for job in self.releases)
+            verdict = f"Verified: {self.model} was released by {names}."
+            if any(job.release and job.release.verdict == "unchecked" for job in self.releases):
+                verdict += " The release was not recomputed, since the export lacks its tensors."
         lines = [verdict, *(line for job in self.releases + self.ancestors for line in ("", *_describe(job)))]
         # Purposes are others' text, and must not pose as a line of the verdict.
         return "\n".join([*(line.replace("\n", "\\n") for line in lines), "", str(self.audit)])

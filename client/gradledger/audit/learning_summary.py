@@ -101,7 +101,7 @@ class JobSummary:
         return [
             f"Job {self.name}: {release}; {updates:,} updates; per-round tensors: {self.describe_tensors()}.",
             *(
-                f"  {org}: {part.rejected:,} updates rejected, {part.missing:,} missing."
+                f"  Updates of {org}: {part.rejected:,} rejected, {part.missing:,} missing."
                 for org, part in self.organisations.items()
                 if part.rejected or part.missing
             ),

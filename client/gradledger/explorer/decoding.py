@@ -33,14 +33,14 @@ def decode(block: common_pb2.Block, position: int) -> Decoded:
     try:
         facts["Sender's clock"] = clock(view.channel_header.timestamp.seconds)
         if view.creator:
-            facts["Names as sender"] = _identity(view.creator)
+            facts["Stated sender"] = _identity(view.creator)
         if is_config(block):
             config = ChannelConfig.from_block(block)
             facts["Configuration"] = f"number {config.config.sequence} of channel {config.channel_id}"
             facts["Members"] = ", ".join(sorted(config.msps))
             return decoded
         facts["Chaincode"] = view.chaincode
-        facts["Names as endorsers"] = "; ".join(map(_identity, view.endorsers)) or "none"
+        facts["Stated endorsers"] = "; ".join(map(_identity, view.endorsers)) or "none"
         if view.event:
             facts["Event"] = f"{view.event.event_name}: {readable(view.event.payload)}"
         decoded.key_sets = view.key_sets

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gradledger.cli.options import As, Channel, Dir, Json, progress, show
+from gradledger.cli.options import As, Channel, Dir, Json, connect, progress, show
 
 app = typer.Typer()
 
@@ -26,10 +26,9 @@ def explore(
 ) -> None:
     """Audit the ledger and browse it, read-only, on this machine."""
     from gradledger.explorer import explore
-    from gradledger.session import Session
 
     with ExitStack() as stack:
-        source = export or stack.enter_context(Session(dir, who, channel=channel))
+        source = export or stack.enter_context(connect(dir, who, channel, anyone=True))
         explorer = stack.enter_context(
             explore(source, port=port, processes=os.cpu_count() or 1, genesis=genesis, head=head)
         )

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gradledger.cli.options import As, Channel, Dir, Json, progress, show
+from gradledger.cli.options import As, Channel, Dir, Json, connect, progress, show
 from gradledger.errors import InputError
 
 app = typer.Typer(name="ledger", help="Export the ledger, or query it live.", no_args_is_help=True)
@@ -29,9 +29,8 @@ def export(
 ) -> None:
     """Write the blocks and the released tensors to a folder, for an offline audit."""
     from gradledger.export import export_ledger
-    from gradledger.session import Session
 
-    with Session(dir, who, channel=channel) as session:
+    with connect(dir, who, channel, anyone=True) as session:
         done = export_ledger(session, out, everything=everything)
     show(
         {**done._asdict(), "path": str(done.path)},
@@ -55,9 +54,8 @@ def history(
 ) -> None:
     """Show each change of a record, newest first."""
     from gradledger import ledger
-    from gradledger.session import Session
 
-    with Session(dir, who, channel=channel) as session:
+    with connect(dir, who, channel, anyone=True) as session:
         _print(ledger.history(session, key, start=start), ["tx_id", "value"], limit, as_json, as_csv)
 
 
@@ -82,9 +80,8 @@ def query(
 ) -> None:
     """List records by job, organisation and round."""
     from gradledger import ledger
-    from gradledger.session import Session
 
-    with Session(dir, who, channel=channel) as session:
+    with connect(dir, who, channel, anyone=True) as session:
         rows = ledger.query(session, kind, job=job, org=org, round=round, start=start)
         _print(rows, ["key", *ledger.KINDS[kind], "value"], limit, as_json, as_csv)
 

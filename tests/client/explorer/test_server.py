@@ -1,0 +1,128 @@
+import html
+import json
+import re
+import shutil
+import signal
+import socket
+import subprocess
+from contextlib import ExitStack
+from urllib.parse import urljoin, urlsplit
+
+import pytest
+
+from gradledger.explorer.server import MAX_CONNECTIONS
+from tests.support.cli import GRADLEDGER, run
+from tests.support.pages import MARKUP, request, serving
+
+
+def crawl(url):
+    """Every page that links lead to."""
+    pages, queue = {}, ["/"]
+    for target in queue:
+        response = request(url, target)
+        assert response.status == 200, target
+        pages[target] = response.text
+        links = {
+            urljoin(target, html.unescape(link))
+            for link in re.findall(r'<a [^>]*href="(.*?)"', response.text)
+        }
+        queue += sorted(links.difference(queue))
+    return pages
+
+
+def test_every_link_works_and_markup_stays_text(url):
+    pages = crawl(url)
+    assert {"/job/first", "/block/0", "/transaction/0/0", "/transactions?page=2"} <= pages.keys()
+    assert not any("<script" in page or "<img src=x" in page for page in pages.values())
+    assert MARKUP in html.unescape(pages["/job/second"])
+    assert pages["/transactions?only=invalid"].count("MVCC_READ_CONFLICT") == 1
+
+
+def test_every_transaction_of_real_fabric_is_decoded(shared):
+    with serving(shared / "fabric-blocks") as url:
+        pages = crawl(url)
+    assert sum(target.startswith("/transaction/") for target in pages) == 242
+
+
+def test_search_finds_ids_hashes_names_and_digests(url, export):
+    report = json.loads(run("audit", export, "--json").stdout)
+    transaction, job = report["transactions"][20], report["jobs"][0]
+    for text, link in [
+        (transaction["tx_id"][:10].upper(), f"/transaction/{transaction['block']}/{transaction['index']}"),
+        (report["head"], f"/block/{report['height'] - 1}"),
+        ("7", "/block/7"),
+        ("FIRS", "/job/first"),
+        ("org3", "/transactions?org=org3"),
+    ]:
+        assert f'href="{link}"' in request(url, f"/search?q={text}").text
+    assert "cosignature/first/org1" in request(url, f"/search?q={job['release']['model']}").text
+    assert "Nothing matches" in request(url, "/search?q=%ff%00nowhere").text
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        "/block/999",
+        "/block/-1",
+        "/block/%C2%B2",
+        "/transaction/0/1",
+        "/job/x",
+        "/blocks?page=0",
+        "/../export.json",
+    ],
+)
+def test_what_does_not_exist_is_not_found(url, target):
+    assert request(url, target).status == 404
+
+
+def test_it_is_read_only_and_answers_only_to_its_own_name(url):
+    assert urlsplit(url).hostname == "127.0.0.1"
+    assert "default-src 'none'" in request(url, Host="localhost:9").headers["Content-Security-Policy"]
+    for host in ("example.org", "127.0.0.1.example.org", "localhost@example.org", ""):
+        response = request(url, Host=host)
+        assert (response.status, "Audit" in response.text) == (403, False)
+    assert {request(url, method=method).status for method in ("POST", "PUT", "DELETE")} == {501}
+
+
+def test_idle_connections_hold_up_nobody_and_are_capped(export):
+    with serving(export) as url, ExitStack() as stack:
+        address = "127.0.0.1", urlsplit(url).port
+        stack.enter_context(socket.create_connection(address))
+        assert request(url).status == 200
+        idle = [stack.enter_context(socket.create_connection(address, 5)) for _ in range(MAX_CONNECTIONS + 1)]
+        assert idle[-1].recv(1) == b""
+
+
+def test_a_block_that_changes_after_the_audit_is_not_shown(export, tmp_path):
+    copy = shutil.copytree(export, tmp_path / "copy")
+    file = copy / "blocks" / "2.block"
+    with serving(copy) as url:
+        file.write_bytes(file.read_bytes().replace(b"purpose", b"PURPOSE"))
+        response = request(url, "/transaction/2/1")
+    assert (response.status, "PURPOSE" in response.text) == (409, False)
+
+
+@pytest.mark.parametrize("broken", [0, 9])
+def test_a_failed_audit_still_has_its_report_and_pages(export, tmp_path, broken):
+    copy = shutil.copytree(export, tmp_path / "copy")
+    (copy / "blocks" / f"{broken}.block").write_bytes(b"\xff")
+    run("audit", copy, "--html", tmp_path / "report.html", status=1)
+    with serving(copy) as url:
+        for page in (crawl(url)["/"], (tmp_path / "report.html").read_text()):
+            assert "Audit failed" in page
+            assert f"block {broken}" in page
+
+
+def test_the_command_prints_its_address_and_stops_on_ctrl_c(export):
+    with subprocess.Popen([*GRADLEDGER, "explore", export, "--json"], stdout=subprocess.PIPE) as process:
+        try:
+            url = json.loads(process.stdout.readline())["url"]
+            assert "Audit passed" in request(url).text
+            assert "choose another" in run("explore", export, "--port", urlsplit(url).port, status=2).stderr
+        finally:
+            process.send_signal(signal.SIGINT)
+    assert process.returncode == 0
+
+
+def test_a_report_needs_a_folder_that_exists(export, tmp_path):
+    assert "folder that exists" in run("audit", export, "--html", tmp_path / "no" / "x.html", status=2).stderr

@@ -1,0 +1,121 @@
+"""An auditor's read-only identity queries and browses a running network."""
+
+import csv
+import io
+
+import pytest
+
+from gradledger import ledger
+from gradledger.errors import InputError
+from gradledger.session import Session
+from gradledger.tensors.digests import digest_of
+from gradledger_chaincode.learning import keys
+from gradledger_chaincode.learning.keys import Slot
+from gradledger_network import runtimes
+from tests.support.cli import run, run_json
+from tests.support.histories import approval, dataset, job_spec, signed_update, update_key
+from tests.support.networks import BOTH_RUNTIMES, running_network
+from tests.support.pages import request, serving
+
+PAIR = {"org1": ("org2",), "org2": ("org1",)}
+JOBS = ["pair", "pair-b"]
+
+
+def submit(folder, who, function, *arguments):
+    with Session(folder.path, who) as session:
+        committed = session.contract("learning").submit(function, *arguments)
+    for reader in ("org1", "org2", "auditor"):
+        with Session(folder.path, reader) as session:
+            session.channel.status(committed.tx_id)
+    return committed
+
+
+@pytest.fixture(scope="module", params=BOTH_RUNTIMES)
+def folder(request, tmp_path_factory):
+    """Its own network, since the audit judges every record on it. Two jobs have two rounds each."""
+    model = digest_of(b"")
+    with running_network(tmp_path_factory.mktemp("live") / "network", request.param) as folder:
+        for org in PAIR:
+            submit(folder, f"{org}/admin", "register_key", update_key(org)[1])
+            submit(folder, f"{org}/admin", "register_dataset", dataset(purpose="=1+1").to_bytes())
+        for name in JOBS:
+            spec = job_spec(name, model, graph=PAIR, quorum=2)
+            submit(folder, "org1", "create_job", spec.to_bytes())
+            for org in PAIR:
+                submit(folder, f"{org}/admin", "approve", approval(spec).to_bytes())
+            for slot in (Slot(round, 0, org) for round in (1, 2) for org in PAIR):
+                submit(folder, slot.org, "submit_update", signed_update(spec, slot, model).to_bytes())
+        yield folder
+
+
+@pytest.fixture
+def auditor(folder, monkeypatch):
+    monkeypatch.setattr(ledger, "PAGE", 2)
+    with Session(folder.path, "auditor") as session:
+        yield session
+
+
+@pytest.mark.parametrize(
+    "filters",
+    [{}, {"job": "pair"}, {"org": "org2"}, {"round": 2}, {"job": "pair", "round": 1, "org": "org1"}],
+)
+def test_queries_page_through_exactly_the_matches(auditor, filters):
+    everything = [
+        {"job": job, "round": round, "org": org} for job in JOBS for round in (1, 2) for org in PAIR
+    ]
+    expected = [
+        keys.update(u["job"], Slot(u["round"], 0, u["org"]))
+        for u in everything
+        if filters.items() <= u.items()
+    ]
+    found, start = [], ""
+    while start is not None:
+        items, start = ledger.first_page(ledger.query(auditor, start=start, **filters), 3, "key")
+        found += [item["key"] for item in items]
+    assert found == sorted(expected)
+
+
+def test_history_is_newest_first_and_repeats_nothing_while_the_key_changes(folder, auditor):
+    key = keys.budget("org1", "rows")
+    before = list(ledger.history(auditor, key))
+    assert [change["value"]["reserved"]["epsilon_e6"] for change in before] == [6 * 10**6, 3 * 10**6, 0]
+    changes = ledger.history(auditor, key)
+    first = next(changes)
+    submit(folder, "org1/admin", "register_dataset", dataset(version=2).to_bytes())
+    assert [first, *changes] == before
+    assert list(ledger.history(auditor, key, start=before[1]["tx_id"])) == before[1:]
+    with pytest.raises(InputError, match="was not changed"):
+        list(ledger.history(auditor, key, start="0"))
+
+
+def test_the_commands_print_json_and_csv(folder):
+    who = "--dir", folder.path, "--as", "auditor"
+    page = run_json("ledger", "history", keys.budget("org2", "rows"), "--limit", 2, *who)
+    assert (len(page["items"]), len(page["next"])) == (2, 64)
+    [row] = csv.DictReader(
+        io.StringIO(run("ledger", "query", "dataset", "--org", "org2", "--csv", *who).stdout)
+    )
+    assert (row["name"], row["version"], row["value"][0]) == ("rows", "1", "{")
+    assert "no round" in run("ledger", "query", "dataset", "--round", 1, *who, status=2).stderr
+
+
+def test_an_export_prints_the_pins_that_its_audit_takes(folder, tmp_path):
+    command = "ledger", "export", tmp_path / "out", "--dir", folder.path, "--as", "auditor"
+    pins = run_json(*command)
+    report = run_json("audit", pins["path"], "--genesis", pins["genesis"], "--head", pins["head"])
+    assert (report["ok"], report["not_pinned"]) == (True, [])
+    assert [job["organisations"]["org2"]["updates"] for job in report["jobs"]] == [2, 2]
+    assert run_json(*command)["new_blocks"] == 0
+
+
+def test_the_live_explorer_follows_the_channel_and_outlasts_it(folder, auditor):
+    """Last, since it stops the network."""
+    with serving(auditor) as url:
+        assert "Audit passed" in request(url).text
+        assert request(url, "/job/later").status == 404
+        spec = job_spec("later", digest_of(b""), graph=PAIR, quorum=2)
+        committed = submit(folder, "org1", "create_job", spec.to_bytes())
+        assert committed.tx_id in request(url, f"/transaction/{committed.block}/0").text
+        runtimes.down(folder)
+        page = request(url, "/job/later")
+    assert (page.status, "The network does not answer" in page.text) == (200, True)

@@ -1,0 +1,170 @@
+"""Learning jobs written straight into a chain, by endorsers who sign whatever they are given."""
+
+import base64
+from functools import cache
+
+import numpy as np
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from gradledger.audit.learning_rerun import ReplayedState
+from gradledger.tensors.digests import digest_of, object_name
+from gradledger.tensors.layout import Layout
+from gradledger.tensors.release import make_release
+from gradledger_chaincode.contract import Caller, Context
+from gradledger_chaincode.learning import keys, records
+from gradledger_chaincode.learning.contract import contract
+from gradledger_chaincode.learning.keys import Slot
+from gradledger_chaincode.learning.spec import JobSpec, Privacy, PrivacyCost, TensorSpec
+from gradledger_gateway.blocks import header_hash
+from tests.support.forge import transactions
+from tests.support.forge.ledgers import ORGS, MemoryLedger, write_blocks
+
+RING = {org: (ORGS[place - 1], ORGS[(place + 1) % 4]) for place, org in enumerate(ORGS)}
+TENSORS = (
+    TensorSpec(name="weight", dtype="F32", shape=(2, 3)),
+    TensorSpec(name="bias", dtype="F32", shape=(2,)),
+)
+LAYOUT = Layout(TENSORS)
+
+
+@cache
+def update_key(owner):
+    private = rsa.generate_private_key(65537, 2048)
+    pem = private.public_key().public_bytes(
+        serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
+    )
+    return private, pem, records.UpdateKey(public_key=pem.decode()).id
+
+
+def dataset(name="rows", version=1, purpose="trials"):
+    return records.DataSet(
+        name=name,
+        version=version,
+        fingerprint=digest_of(f"{name}{version}".encode()),
+        purpose=purpose,
+        unit="row",
+        lifetime=PrivacyCost(epsilon_e6=10**7, delta_e12=10**9),
+        allows_privacy_off=False,
+    )
+
+
+def job_spec(name, initial, **changes):
+    terms = {
+        "nonce": "0" * 32,
+        "graph": RING,
+        "algorithm": "consensus",
+        "rounds": 3,
+        "quorum": 3,
+        "deadline_ms": 1000,
+        "privacy": Privacy(epsilon_e6=3 * 10**6, delta_e12=10**7),
+        "tensors": TENSORS,
+    }
+    return JobSpec(name=name, initial=initial, **terms | changes)
+
+
+def approval(spec, data="rows"):
+    return records.Approval(job=spec.name, spec=spec.digest, dataset=data, version=1, rows=100)
+
+
+def signed_update(spec, slot, model, signer=None, **changes):
+    share = slot.round / (spec.rounds + 1)
+    spent = records.Spending(
+        steps=slot.round, noise_multiplier=1, sample_rate=0.1, epsilon_e6=int(3e6 * share**0.5)
+    )
+    fields = {
+        "dataset_version": 1,
+        "tensors": {records.MODEL: model},
+        "spent": spent,
+        "metrics": {"loss": 2 - share},
+    }
+    text = records.Manifest(job=spec.name, spec=spec.digest, **slot._asdict(), **fields | changes).to_bytes()
+    signature = update_key(signer or slot.org)[0].sign(text, records.PSS, hashes.SHA256())
+    return records.Update(signed=text, key_id=update_key(slot.org)[2], signature=base64.b64encode(signature))
+
+
+class History:
+    """Four organisations, each with an update key and a data set named `rows`."""
+
+    def __init__(self, folder, purpose="trials"):
+        self.ledger = MemoryLedger(folder)
+        self.ledger.define(transactions.definition(keys.CHAINCODE))
+        self.identities = {
+            (org, role): self.ledger.identity(org, role) for org in ORGS for role in ("admin", "client")
+        }
+        self.tensors, self.per_round, self.finals = {}, set(), {}
+        self.random = np.random.default_rng(0)
+        for org in ORGS:
+            self.commit(
+                self.call(org, "admin", "register_key", update_key(org)[1]),
+                self.call(org, "admin", "register_dataset", dataset(purpose=purpose).to_bytes()),
+            )
+
+    def call(self, org, role, function, *arguments, writes=None):
+        """An envelope with the writes of the contract, or the given ones. It claims to have read nothing."""
+        creator, call = self.identities[org, role], [function.encode(), *arguments]
+        written = transactions.keys(keys.CHAINCODE, writes=writes)
+
+        def run_contract(layer, message):
+            # The header comes first, and a job's record holds the transaction's id.
+            if layer == "header" and writes is None:
+                state = ReplayedState(self.ledger.state)
+                contract.invoke(Context(message.tx_id, Caller(org, role), state, org), call)
+                written.writes.update(state.writes)
+
+        return self.ledger.transaction(written, creator=creator, args=call, edit=run_contract)
+
+    def commit(self, *envelopes):
+        """The number of their block."""
+        assert set(self.ledger.commit(*envelopes)) == {"VALID"}
+        return len(self.ledger.chain) - 1
+
+    def tensor(self, scale=1.0):
+        payload = b"".join(LAYOUT.encode(scale * self.random.normal(size=LAYOUT.length), {}))
+        self.tensors[digest_of(payload)] = payload
+        return digest_of(payload)
+
+    def start(self, name, approvers=ORGS, initial=None, **changes):
+        spec = job_spec(name, initial or self.tensor(), **changes)
+        self.commit(self.call("org1", "client", "create_job", spec.to_bytes()))
+        self.commit(*(self.call(org, "admin", "approve", approval(spec).to_bytes()) for org in approvers))
+        return spec
+
+    def update(self, spec, slot, model=None, sender=None, **changes):
+        model = model or self.tensor()
+        if slot.round > spec.rounds:
+            self.finals[spec.name, slot.org] = model
+        else:
+            self.per_round.add(model)
+        record = signed_update(spec, slot, model, **changes).to_bytes()
+        writes = {keys.update(spec.name, slot): record}
+        return self.call(sender or slot.org, "client", "submit_update", record, writes=writes)
+
+    def train(self, spec, rounds=None, orgs=ORGS):
+        """By default every round and the final update."""
+        for round in rounds or range(1, spec.rounds + 2):
+            self.commit(*(self.update(spec, Slot(round, 0, org)) for org in orgs))
+
+    def release(self, spec, finals=ORGS, **changes):
+        """Co-sign just after the last final update, and return the model's digest."""
+        payloads = {org: self.tensors[self.finals[spec.name, org]] for org in finals}
+        model, _ = make_release(LAYOUT, payloads, dict.fromkeys(finals, 1))
+        self.tensors[digest_of(model)] = bytes(model)
+        header = self.ledger.chain[-1].header
+        fields = {"block": header.number, "block_hash": header_hash(header).hex(), "model": digest_of(model)}
+        release = records.Release(finals=finals, **fields | changes)
+        record = records.CoSignature(job=spec.name, release=release).to_bytes()
+        self.commit(*(self.call(org, "client", "cosign", record) for org in finals))
+        return release.model
+
+    def complete(self, name, **changes):
+        spec = self.start(name, **changes)
+        self.train(spec)
+        return self.release(spec)
+
+    def export(self, folder, everything=False):
+        (write_blocks(folder, self.ledger.chain) / "objects").mkdir(exist_ok=True)
+        for digest, payload in self.tensors.items():
+            if everything or digest not in self.per_round:
+                (folder / "objects" / object_name(digest)).write_bytes(payload)
+        return folder
