@@ -129,11 +129,10 @@ def _both_readings(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
 
 def _stray_cell(cells: pl.Series, numbers: pl.Series) -> Doubt | None:
     """The first cell that keeps a column of mostly numbers from being one."""
-    if 2 * numbers.count() < cells.count():
+    strays = (numbers.is_null() & cells.is_not_null()).arg_true()
+    if len(strays) > min(numbers.count(), max(2, cells.count() / 10)):
         return None
-    return Doubt(
-        (numbers.is_null() & cells.is_not_null()).arg_true()[0], "is not a number; correct or empty it"
-    )
+    return Doubt(strays[0], "is not a number", _narrow(numbers))
 
 
 def _choose_mark(
@@ -150,4 +149,6 @@ def _choose_mark(
         index,
         f"could be {point[index]:.10g} or {comma[index]:.10g}; "
         "save the numbers with a decimal point and no thousands separator, in a comma-separated file",
+        point,
+        ambiguous=True,
     )

@@ -34,12 +34,13 @@ def read_dates(cells: pl.Series, day_first: bool | None) -> pl.Series | Doubt | 
         return None
     if best.count() < cells.count():
         index = (best.is_null() & cells.is_not_null()).arg_true()[0]
-        return Doubt(index, "is not a date in the order of the others; write it like 2024-01-31")
+        return Doubt(index, "is not a date like the others", best)
     for other in others:
         if other.count() == best.count() and not other.equals(best):
             index = (other != best).arg_true()[0]
+            choice = f"could be {best[index]:%Y-%m-%d} or {other[index]:%Y-%m-%d}"
             return Doubt(
-                index, f"could be {best[index]:%Y-%m-%d} or {other[index]:%Y-%m-%d}; write the year first"
+                index, f"{choice}; write the year first, or give --day-first or --month-first", best, True
             )
     return best.cast(pl.Date) if (best == best.dt.truncate("1d")).all() else best
 

@@ -40,6 +40,8 @@ class Doubt:
 
     index: int
     reason: str
+    reading: pl.Series  # The cells that could be read; or one of two readings, if `ambiguous`.
+    ambiguous: bool = False
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     import polars as pl
 
 QUERIES = {
+    "leak": "gradledger_analytics.leakage.search:find_leaks",
+    "leak.membership": "gradledger_analytics.leakage.membership:membership",
+    "cluster": "gradledger_analytics.clustering.query:cluster",
+    "complete": "gradledger_analytics.completion.query:complete",
     "doping.score": "gradledger_analytics.doping.queries:score",
     "doping.passport": "gradledger_analytics.doping.queries:passport",
     "doping.priors": "gradledger_analytics.doping.queries:priors",

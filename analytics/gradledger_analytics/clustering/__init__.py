@@ -1,0 +1,1 @@
+"""Kalman-seeded k-means, and a Bayes classifier made from its clusters."""

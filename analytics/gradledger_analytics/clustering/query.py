@@ -1,0 +1,76 @@
+"""The `cluster` query."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from gradledger_analytics.arrays import Floats, significant
+from gradledger_analytics.clustering.bayes import posteriors
+from gradledger_analytics.clustering.kalman import kalman_filter
+from gradledger_analytics.clustering.kmeans import KMeans
+from gradledger_analytics.errors import InputError
+from gradledger_analytics.tables import load_table
+
+MAX_K = 1_000
+MAX_Q = 10
+
+
+def cluster(
+    *,
+    points: pl.DataFrame,
+    k: int,
+    order: pl.DataFrame | None = None,
+    new: pl.DataFrame | None = None,
+    q: float = 2,
+    scale: bool = False,
+    drift: float = 0.05,
+    seed: int = 0,
+) -> dict[str, Any]:
+    """Cluster the rows of `points`. `order` has each row's `series` and `time`, and turns the filter on."""
+    if not (1 <= k <= MAX_K and 1 <= q <= MAX_Q and 0 < drift < 1e9 and seed >= 0):
+        raise InputError(
+            f"k runs from 1 to {MAX_K:,} and q from 1 to {MAX_Q}; drift is above 0, and seed 0 or more"
+        )
+    measured = load_table(points).numbers(points.columns)
+    if np.abs(measured).max() > 1e25:
+        raise InputError("a number is above 1e25, too large to cluster; rescale its column")
+    if k > points.head(100 * k).n_unique() and k > (distinct := points.n_unique()):
+        raise InputError(f"there are {distinct} different rows, too few for {k} clusters")
+    estimates = measured if order is None else _filtered(measured, order, drift)
+
+    centre = estimates.mean(axis=0)
+    units = np.where(np.ptp(measured, axis=0) > 0, measured.std(axis=0), 1) if scale else np.ones(len(centre))
+    size = float(np.abs((estimates - centre) / units).max()) or 1.0  # So that no power overflows.
+    search = KMeans(q, seed)
+    best = search.fit(np.ascontiguousarray((estimates - centre) / (units * size)), k)
+
+    # Number the clusters as they first appear, so that equal partitions have equal labels.
+    used, first, labels = np.unique(best.labels, return_index=True, return_inverse=True)
+    appearance = np.argsort(first)
+    labels = np.argsort(appearance)[labels]
+    result = {
+        "columns": points.columns,
+        "labels": labels,
+        "centroids": significant(best.centroids[used[appearance]] * units * size + centre),
+        "sizes": np.bincount(labels),
+        "cost": significant(np.array(best.cost * size**q)),
+        "q": q,
+        "start": best.start,
+        "filtered": order is not None,
+        "distance_evaluations": search.evaluations,
+    }
+    if new is not None:
+        chances = posteriors(measured, labels, load_table(new).numbers(points.columns))
+        result["classified"] = {"labels": chances.argmax(axis=1), "probabilities": chances.round(6)}
+    return result
+
+
+def _filtered(measured: Floats, order: pl.DataFrame, drift: float) -> Floats:
+    if order.columns != ["series", "time"] or order.height != len(measured):
+        raise InputError("the order table needs the columns 'series' and 'time', and one row for each point")
+    timeline = order.with_row_index("row").sort("series", "time", maintain_order=True)
+    steps = timeline.select(pl.int_range(pl.len()).over("series")).to_series().to_numpy()
+    rows, estimates = timeline["row"].to_numpy(), np.empty_like(measured)
+    estimates[rows] = kalman_filter(measured[rows], drift, steps)
+    return estimates

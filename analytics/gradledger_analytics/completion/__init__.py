@@ -1,0 +1,1 @@
+"""Filling the gaps of a sparse tensor with a CP model."""

@@ -1,0 +1,1 @@
+"""Leakage: columns that give the target away, training rows that reach the test set, models that memorise."""

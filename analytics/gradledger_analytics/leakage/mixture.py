@@ -1,0 +1,89 @@
+"""The Bayesian mixture p N(low, 1) + (1 − p) N(high, 1), with N(0, 10) priors on the two means."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gradledger_analytics.arrays import Floats
+
+PRIOR_PRECISION = 0.1
+RESTARTS = 8
+MAX_STEPS = 500
+
+
+@dataclass(frozen=True)
+class Mixture:
+    low: float
+    high: float
+    share: float  # p, the low component's weight.
+    lower_bound: float  # On the log marginal likelihood, on the scale of `log_weight`.
+    two_groups: float  # The probability of two components against one, from even odds.
+
+    def in_high(self, points: Floats) -> Floats:
+        """The probability that there is a high group, and that a point belongs to it."""
+        return self.two_groups * (1 - _in_first(points, self.low, self.high, self.share))
+
+
+def log_weight(count: Floats, first_sum: Floats, points: Floats, share: Floats | float) -> Floats:
+    """log ω for assignments that put `count` points, adding up to `first_sum`, in the first component.
+
+    The means are integrated out. Factors that depend on the points alone are dropped.
+    """
+    rest, second_sum = len(points) - count, points.sum() - first_sum
+    first, second = count + PRIOR_PRECISION, rest + PRIOR_PRECISION
+    weights: Floats = (
+        count * np.log(share)
+        + rest * np.log1p(-share)
+        + (first_sum**2 / first + second_sum**2 / second - np.log(first * second)) / 2
+    )
+    return weights
+
+
+def fit_mixture(points: Floats, share: float | None = None, seed: int = 0) -> Mixture:
+    """EM from several starts, keeping the highest bound. `share` is estimated unless it is given."""
+    size, total = len(points), points.sum()
+    # EM has false peaks. The cuts of the sorted points with the greatest ω start near the true one.
+    counts = np.arange(1.0, size)
+    sums = np.sort(points).cumsum()[:-1]
+    below = log_weight(counts, sums, points, share or counts / size).argmax()
+    above = log_weight(size - counts, total - sums, points, share or 1 - counts / size).argmax()
+    random = np.random.default_rng(seed).uniform(points.min(), points.max(), (2, RESTARTS))
+    first = np.r_[sums[below] / counts[below], (total - sums[above]) / (size - counts[above]), random[0]]
+    second = np.r_[(total - sums[below]) / (size - counts[below]), sums[above] / counts[above], random[1]]
+    shares = np.full(len(first), share or 0.5)
+
+    for _ in range(MAX_STEPS):
+        members = _in_first(points[:, None], first, second, shares)
+        count, first_sum = members.sum(axis=0), points @ members
+        previous, first = first, first_sum / (count + PRIOR_PRECISION)
+        second = (total - first_sum) / (size - count + PRIOR_PRECISION)
+        if share is None:
+            shares = (count + 1) / (size + 2)
+        # The variational bound is ω at the expected counts and sums, plus the assignment's entropy.
+        entropy = -(members * np.log(members) + (1 - members) * np.log1p(-members)).sum(axis=0)
+        bounds = log_weight(count, first_sum, points, shares) + entropy
+        best = bounds.argmax()
+        if abs(first[best] - previous[best]) < 1e-4:
+            break
+
+    one_group = (
+        total**2 / (size + PRIOR_PRECISION) - math.log((size + PRIOR_PRECISION) * PRIOR_PRECISION)
+    ) / 2
+    means, low_share = sorted([first[best], second[best]]), shares[best]
+    return Mixture(
+        float(means[0]),
+        float(means[1]),
+        float(low_share if first[best] <= second[best] else 1 - low_share),
+        float(bounds[best]),
+        float(_logistic(bounds[best] - one_group)),
+    )
+
+
+def _in_first(points: Floats, first: Floats | float, second: Floats | float, share: Floats | float) -> Floats:
+    return _logistic((first - second) * (points - (first + second) / 2) + np.log(share / (1 - share)))
+
+
+def _logistic(log_odds: Floats) -> Floats:
+    probability: Floats = 1 / (1 + np.exp(-np.minimum(np.maximum(log_odds, -30), 30)))
+    return probability

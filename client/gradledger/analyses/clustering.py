@@ -1,0 +1,91 @@
+"""The twin of `gradledger cluster`."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from gradledger.analyses.plot_files import check_plot_path
+from gradledger.errors import InputError
+from gradledger.queries import run_query
+from gradledger_analytics.tables import Table, TableSource, load_table
+
+if TYPE_CHECKING:
+    from gradledger.session import Session
+
+log = logging.getLogger(__name__)
+
+
+def cluster(
+    file: TableSource,
+    k: int,
+    *,
+    q: float = 2,
+    columns: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    scale: bool = False,
+    ordered: bool = False,
+    time: str | None = None,
+    series: str | None = None,
+    drift: float = 0.05,
+    classify: TableSource | None = None,
+    seed: int = 0,
+    plot: str | Path | None = None,
+    day_first: bool | None = None,
+    sheet: str | None = None,
+    session: "Session | None" = None,
+    record: bool = False,
+) -> dict[str, Any]:
+    """Cluster the rows by `columns`, or by every column of numbers.
+
+    The Kalman filter runs only on rows with a time order: that of the column `time`, or of the file if
+    `ordered` or `series` is given. It starts afresh for each value of `series`.
+    """
+    plot = check_plot_path(plot)
+    table = load_table(file, day_first=day_first, sheet=sheet)
+    skipped = {table.column(name) for name in (*exclude, time, series) if name is not None}
+    chosen = list(dict.fromkeys(map(table.column, columns))) or _measurements(table, skipped)
+    names = [name for name in chosen if name not in skipped]
+    if not names:
+        raise InputError(f"{table.name} has no column of numbers to cluster")
+    points = table.numbers(names)
+    tables = {"points": pl.DataFrame(points, names, orient="row")}
+    if ordered or time or series:
+        tables["order"] = _order(table, time, series)
+    if classify is not None:
+        tables["new"] = pl.DataFrame(load_table(classify).numbers(names), names, orient="row")
+    options = {"k": k, "q": q, "scale": scale, "drift": drift, "seed": seed}
+    result = run_query("cluster", tables, options, session=session, record=record)
+    if plot:
+        from gradledger.analyses.plots import plot_clusters
+
+        plot_clusters(result, points, scale, plot)
+    return result
+
+
+def _measurements(table: Table, skipped: set[str]) -> list[str]:
+    """Columns of numbers, also those that a bad cell spoils, so that the cell is reported."""
+    names = [
+        cells.name
+        for cells in table.frame
+        if cells.count()
+        and (doubt.reading if (doubt := table.doubts.get(cells.name)) else cells).dtype.is_numeric()
+    ]
+    measured = [name for name in names if not _counts_rows(table.frame[name])] or names
+    if left_out := [name for name in table.frame.columns if name not in {*measured, *skipped}]:
+        log.warning("note: left out as text, dates or row numbers: %s", ", ".join(map(repr, left_out)))
+    return measured
+
+
+def _counts_rows(cells: pl.Series) -> bool:
+    return cells.dtype.is_integer() and len(cells) >= 10 and cells[0] in (0, 1) and (cells.diff() == 1).all()
+
+
+def _order(table: Table, time: str | None, series: str | None) -> pl.DataFrame:
+    moments = table.rows
+    if time:
+        is_number = table.filled(time).dtype.is_numeric()
+        moments = table.filled(time) if is_number else table.dates(time)
+    return pl.DataFrame({"series": table.filled(series).rank("dense") if series else 0, "time": moments})
