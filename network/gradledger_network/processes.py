@@ -83,8 +83,7 @@ class Processes:
             pid: int = record["pid"]
             if pid in _children and _children[pid].poll() is not None:
                 del _children[pid]
-            same = abs(_started(pid) - record["started"]) < 0.005
-            if same and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+            if abs(_started(pid) - record["started"]) < 0.005 and _holds_files(psutil.Process(pid)):
                 return pid
         return None
 
@@ -118,6 +117,11 @@ def _lifeline() -> int:
 def _started(pid: int) -> float:
     """Seconds since boot, which do not move when the clock is set."""
     return psutil.Process(pid).create_time() - psutil.boot_time()
+
+
+def _holds_files(process: psutil.Process) -> bool:
+    """Linux shows a zombie once the main thread ends, while the other threads still hold the ports."""
+    return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
 
 
 def _signal_group(pid: int, number: int) -> None:

@@ -78,6 +78,15 @@ def test_a_process_that_ignores_sigterm_is_killed(processes, monkeypatch):
     until(lambda: not processes.running())
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux reports such a process as a zombie")
+def test_a_process_runs_until_its_last_thread_ends(processes):
+    script = "import ctypes, threading, time; threading.Thread(target=time.sleep, args=[300]).start()"
+    processes.start("node", [sys.executable, "-c", f"{script}; ctypes.CDLL(None).pthread_exit(0)"])
+    leader = psutil.Process(processes.pid("node"))
+    until(lambda: leader.status() == psutil.STATUS_ZOMBIE)
+    assert processes.running() == ["node"]
+
+
 def test_only_tied_processes_die_when_their_parent_is_killed(processes, tmp_path):
     script = f"""
 import pathlib, threading, time
