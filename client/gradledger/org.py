@@ -152,11 +152,19 @@ class Admin:
         return self._sign(Change.propose(config, action, member), config, _new_file(out))
 
     def _sign(self, change: Change, config: ChannelConfig, path: Path) -> dict[str, Any]:
-        # A past member's name would bring its records and its collection with it.
-        bundles.check_distinct(change.member, self.folder.topology.members.values())
+        self._require_fit(change.member)
         change.sign(config, self.folder.credentials(self.org, self._name).identity)
         write_atomically(path, change.encode())
         return _review(change, config)
+
+    def _require_fit(self, member: Member) -> None:
+        # A past member's name would bring its records and its collection with it.
+        bundles.check_distinct(member, self.folder.topology.members.values())
+        if self.folder.runtime == "embedded" and member.nodes and member.name not in self.folder.local_orgs():
+            raise InputError(
+                f"the embedded runtime runs every peer itself: run `gradledger org create {member.name}` "
+                "in this folder, and add that bundle"
+            )
 
     def _published(self, name: str) -> dict[str, Any]:
         files = [str(file) for file in enrolment.publish_revocations(self.folder, self.org)]

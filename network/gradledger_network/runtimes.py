@@ -66,7 +66,8 @@ def start_node(folder: NetworkFolder, name: str, *, tied: bool = False) -> None:
 
 def _choose(folder: NetworkFolder, asked: str | None) -> str:
     used = folder.runtime
-    remote = [node.org for node in folder.nodes() if node.org not in folder.local_orgs()]
+    present = (org for channel in folder.channels() for org in folder.organisations(channel))
+    remote = [org for org in present if org not in folder.local_orgs()]
     runtime = asked or used or ("fabric" if remote else "embedded")
     if runtime not in RUNTIMES:
         raise InputError(f"there is no runtime {runtime}: choose from {', '.join(RUNTIMES)}")
@@ -74,8 +75,8 @@ def _choose(folder: NetworkFolder, asked: str | None) -> str:
         raise InputError(f"this folder's ledger is on the {used} runtime: give another --dir for {runtime}")
     if not folder.local_nodes():
         raise InputError("this folder has no nodes to start: an auditor reads from the organisations' peers")
-    for org in folder.local_orgs() if not folder.channels() else ():
-        folder.default_channel(org)
+    if not folder.channels():
+        raise InputError("this folder is in no channel yet: run `gradledger network join INVITATION`")
     for channel in folder.channels():
         folder.genesis(channel)
     if runtime == "embedded" and remote:
