@@ -122,6 +122,15 @@ def test_an_outsider_gets_nothing_from_the_owners_peer(network, submitted, who):
                 contract.evaluate(*call)
 
 
+def test_purged_samples_are_no_longer_delivered_to_their_owner(network, submitted):
+    samples, block = submitted
+    leaving, staying = samples.partition_by("athlete")
+    with Session(network.path, "org1", role="admin") as admin:
+        ledger.purge(admin, leaving["athlete"][0])
+    reply = delivered(network, "org1", block)
+    assert {text for text in secrets_of(samples) if text in reply} == secrets_of(staying)
+
+
 def endorsed_by(network, session, transaction, signers):
     """The same transaction under other endorsements."""
     payload = common_pb2.Payload.FromString(common_pb2.Envelope.FromString(transaction.to_bytes()).payload)

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, PositiveFloat, model_validator
 
+from gradledger_analytics.arrays import Floats
 from gradledger_analytics.doping.markers import MARKERS
-from gradledger_analytics.doping.samples import Values
 
-Floats = NDArray[np.floating[Any]]
+Activations = NDArray[np.floating[Any]]
 
 WIDTH = 3
 MAX_CHANNELS = 256
@@ -51,15 +51,15 @@ class ConvNet(BaseModel):
             raise ValueError(f"the weights are not those of a blood ConvNet of up to {MAX_CHANNELS} channels")
         return self
 
-    def standardise(self, markers: Values) -> Values:
+    def standardise(self, markers: Floats) -> Floats:
         standard = (markers - self.centre) / self.scale
         return np.clip(standard, -1, 1) if self.clipped else standard
 
-    def probability(self, markers: Values) -> Values:
+    def probability(self, markers: Floats) -> Floats:
         """For each row, the probability of "abnormal"; NaN where a marker is missing."""
         return sigmoid(self.activation_map(markers).mean(axis=1) + self.output_bias)
 
-    def activation_map(self, markers: Values) -> Values:
+    def activation_map(self, markers: Floats) -> Floats:
         """Rows by positions: the last feature maps, weighted by the output weights."""
         standard, layers = self.standardise(markers), self.layers(np.float64)
         maps = np.empty(standard.shape)
@@ -69,7 +69,9 @@ class ConvNet(BaseModel):
         return maps
 
     def layers(self, precision: type[np.floating[Any]]) -> "Layers":
-        def convolution(weight: list[list[list[float]]], bias: list[float]) -> tuple[Floats, Floats]:
+        def convolution(
+            weight: list[list[list[float]]], bias: list[float]
+        ) -> tuple[Activations, Activations]:
             return np.moveaxis(np.array(weight, precision), 2, 0).copy(), np.array(bias, precision)[:, None]
 
         return Layers(
@@ -82,11 +84,11 @@ class ConvNet(BaseModel):
 class Layers(NamedTuple):
     """The weights as arrays. A convolution is its taps and its bias."""
 
-    first: tuple[Floats, Floats]
-    second: tuple[Floats, Floats]
-    output: Floats
+    first: tuple[Activations, Activations]
+    second: tuple[Activations, Activations]
+    output: Activations
 
-    def evidence(self, inputs: Sequence[Floats]) -> list[Floats]:
+    def evidence(self, inputs: Sequence[Activations]) -> list[Activations]:
         """Each position's term of the log-odds, from one array of standardised values for each marker.
 
         The arrays need only broadcast together, and a term has just the axes of the markers that it sees.
@@ -95,7 +97,9 @@ class Layers(NamedTuple):
         return [self.output @ channels for channels in _convolve(maps, *self.second)]
 
 
-def _convolve(positions: Sequence[Floats], taps: Floats, bias: Floats) -> Iterator[Floats]:
+def _convolve(
+    positions: Sequence[Activations], taps: Activations, bias: Activations
+) -> Iterator[Activations]:
     """A zero-padded convolution and ReLU. Each position is an array that ends in (channels, rows)."""
     apply = np.multiply if taps.shape[2] == 1 else np.matmul
     # NumPy's maximum is several times faster against an array than against a number.
@@ -108,9 +112,9 @@ def _convolve(positions: Sequence[Floats], taps: Floats, bias: Floats) -> Iterat
         yield np.maximum(total, zeros, out=total)
 
 
-def sigmoid(log_odds: Floats) -> Floats:
+def sigmoid(log_odds: Activations) -> NDArray[Any]:
     with np.errstate(over="ignore"):
-        return 1 / (1 + np.exp(-log_odds))
+        return np.reciprocal(1 + np.exp(-log_odds))
 
 
 @cache

@@ -8,11 +8,10 @@ from functools import reduce
 from math import comb
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gradledger_analytics.arrays import Floats, Mask
 from gradledger_analytics.doping.convnet import ConvNet, sigmoid
 from gradledger_analytics.doping.markers import MARKERS
-from gradledger_analytics.doping.samples import Values
 
 _COUNT = len(MARKERS)
 _BITS = 1 << np.arange(_COUNT)
@@ -24,7 +23,7 @@ _TEMPERATURE = 0.05
 _PULL_TO_CAM = 0.01
 
 
-def coalition_values(model: ConvNet, samples: Values, background: Values) -> Values:
+def coalition_values(model: ConvNet, samples: Floats, background: Floats) -> Floats:
     """Samples by coalitions: the probability of "abnormal", averaged over the background.
 
     Each marker gets an axis of length two, background or sample. A position sees at most five markers, so
@@ -43,26 +42,26 @@ def coalition_values(model: ConvNet, samples: Values, background: Values) -> Val
     return table
 
 
-def shapley_values(table: Values) -> Values:
+def shapley_values(table: Floats) -> Floats:
     """Exact: each row sums to the sample's probability less the background's mean."""
     others = _MEMBERS.sum(axis=1, keepdims=True) - _MEMBERS
     shares = np.array([1 / (_COUNT * comb(_COUNT - 1, size)) for size in range(_COUNT)])[others]
-    values: Values = np.einsum("sc,cm->sm", table, np.where(_MEMBERS, shares, -shares))
+    values: Floats = np.einsum("sc,cm->sm", table, np.where(_MEMBERS, shares, -shares))
     return values
 
 
-def for_predicted_class(table: Values) -> Values:
+def for_predicted_class(table: Floats) -> Floats:
     return np.where(table[:, -1:] >= 0.5, table, 1 - table)
 
 
-def cam(model: ConvNet, samples: Values) -> Values:
+def cam(model: ConvNet, samples: Floats) -> Floats:
     """The class activation map of each sample's predicted class."""
     # One at a time, since a matrix product rounds by the size of its batch.
     maps = np.concatenate([model.activation_map(sample[None]) for sample in samples])
     return np.where(maps.mean(axis=1, keepdims=True) + model.output_bias >= 0, maps, -maps)
 
 
-def hiprcam(table: Values, cams: Values) -> Values:
+def hiprcam(table: Floats, cams: Floats) -> Floats:
     """CAM, moved by BFGS until its softmax agrees with the best order in which to reveal the markers."""
     from scipy.optimize import minimize
     from scipy.special import softmax
@@ -76,7 +75,7 @@ def hiprcam(table: Values, cams: Values) -> Values:
     return refined
 
 
-def _best_path(values: Values) -> Values:
+def _best_path(values: Floats) -> Floats:
     """Solve the Bellman equation: at each step of the best path, what revealing each marker is worth.
 
     Reaching a coalition earns its value less its complement's. A marker already revealed is worth -inf.
@@ -93,9 +92,7 @@ def _best_path(values: Values) -> Values:
     return worth[path]
 
 
-def _disagreement(
-    scores: Values, policy: Values, hidden: NDArray[np.bool_], anchor: Values
-) -> tuple[float, Values]:
+def _disagreement(scores: Floats, policy: Floats, hidden: Mask, anchor: Floats) -> tuple[float, Floats]:
     """The cross-entropy from the policy to the scores' softmax at each step, and its gradient."""
     shifted = scores - scores.max()
     odds = hidden * np.exp(np.maximum(shifted, -500))
@@ -105,7 +102,7 @@ def _disagreement(
     return loss, (odds / totals - policy).sum(axis=0) + 2 * _PULL_TO_CAM * drift
 
 
-def deletion_auc(table: Values, scores: Values) -> Values:
+def deletion_auc(table: Floats, scores: Floats) -> Floats:
     """The area under the predicted class's probability as markers go, highest score first. Low is good."""
     removed = _BITS[np.argsort(-scores, axis=1, kind="stable")].cumsum(axis=1)
     kept = _EVERYONE - np.pad(removed, ((0, 0), (1, 0)))

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from pydantic import BaseModel, ConfigDict, PositiveFloat, model_validator
 
-from gradledger_analytics.doping.samples import Values
+from gradledger_analytics.arrays import Floats
 from gradledger_analytics.doping.scores import OFF_SCORE
 from gradledger_analytics.errors import InputError
 
@@ -101,7 +101,7 @@ def _fit(measured: pl.DataFrame, within: float | None, default: Prior) -> Prior:
     return Prior(mean=mean, between=max(between, within / 10), within=within, fitted_on=athletes)
 
 
-def _covering_variance(deviations: Values, independent: int, weights: Values | None = None) -> float:
+def _covering_variance(deviations: Floats, independent: int, weights: Floats | None = None) -> float:
     """The variance, raised until 99% limits would hold 99% of new deviations: blood has heavy tails.
 
     It is at most doubled, so that a few doped athletes in the population cannot set the limits.

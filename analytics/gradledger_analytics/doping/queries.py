@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from gradledger_analytics.arrays import Floats, Mask
 from gradledger_analytics.digests import document_digest, table_digest
 from gradledger_analytics.doping import explanations, synthetic
 from gradledger_analytics.doping.convnet import ConvNet, default_convnet
 from gradledger_analytics.doping.markers import MARKERS
 from gradledger_analytics.doping.priors import DEFAULT_PRIORS, Priors, fit_priors
-from gradledger_analytics.doping.samples import LABELS, SCHEMA, Values
+from gradledger_analytics.doping.samples import LABELS, SCHEMA
 from gradledger_analytics.doping.scores import OFF_SCORE, Abps
 from gradledger_analytics.errors import InputError
 
@@ -60,6 +61,8 @@ def passport(samples: pl.DataFrame, priors: Priors | None = None) -> dict[str, A
     ]
     if samples["athlete"].has_nulls():
         notes.append("The file names no athlete, so its samples are taken as one athlete's.")
+    if 0 < samples["date"].null_count() < len(samples):
+        notes.append("Samples with no date are taken as their athlete's earliest.")
     if samples["sex"].has_nulls():
         notes.append("Where no sex is given the first limits are wider; add a sex column or give --sex.")
     return {"athletes": passports(samples, priors), "digests": digests, "notes": [*notes, _NO_VERDICT]}
@@ -102,7 +105,7 @@ def explain(
     # Deletion follows the predicted class, and Shapley values the class "abnormal".
     rankings = methods | {"shapley": explanations.shapley_values(explanations.for_predicted_class(table))}
 
-    def by_marker(values: Values) -> dict[str, float]:
+    def by_marker(values: Floats) -> dict[str, float]:
         return {name: values[model.markers.index(name)] for name in MARKERS}
 
     rows = samples.select(*_labels(samples), markers=pl.struct(*MARKERS)).to_dicts()
@@ -131,7 +134,7 @@ def _digests(samples: pl.DataFrame, **parts: ConvNet | Abps | Priors | None) -> 
     }
 
 
-def _matrix(samples: pl.DataFrame, markers: list[str]) -> Values:
+def _matrix(samples: pl.DataFrame, markers: list[str]) -> Floats:
     return samples.select(markers).to_numpy()
 
 
@@ -139,7 +142,7 @@ def _labels(samples: pl.DataFrame) -> list[str]:
     return [name for name in LABELS if samples[name].is_not_null().any()]
 
 
-def _marker_names(chosen: np.ndarray[Any, np.dtype[np.bool_]]) -> pl.Expr:
+def _marker_names(chosen: Mask) -> pl.Expr:
     """For each row, the list of the markers that are true in it."""
     names = (
         pl.when(pl.Series(rows)).then(pl.lit(name)) for name, rows in zip(MARKERS, chosen.T, strict=True)

@@ -1,18 +1,15 @@
-"""From a laboratory's table to samples in the scores' own units. Nothing is clamped or guessed."""
+"""From a laboratory's table to samples: whose they are, when they were taken, and their markers."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from gradledger_analytics.doping.markers import MARKERS, RETC, RETP, Marker, read_header, spelling
+from gradledger_analytics.doping.markers import MARKERS, read_header, spelling
+from gradledger_analytics.doping.measurements import read_markers
 from gradledger_analytics.errors import InputError
 from gradledger_analytics.tables import Table, TableSource, load_table
-
-Values = NDArray[np.float64]
 
 LABELS = ("athlete", "sample", "date", "ledger_hash")
 SCHEMA = pl.Schema(
@@ -22,11 +19,6 @@ SCHEMA = pl.Schema(
     }
 )
 
-# Analysers agree with these within about 3.5%; a wrong unit or a swapped column misses by far more.
-IDENTITY_TOLERANCE = 0.1
-_IDENTITIES = [("MCHC", 100, "HGB", "HCT"), ("MCV", 10, "HCT", "RBC"), ("MCH", 10, "HGB", "RBC")]
-# No identity protects RETP. Below this it is far likelier a fraction than a percentage.
-_LOWEST_USUAL_RETP = 0.05
 
 _PEOPLE = ("athlete", "passport", "bp", "subject", "person", "patient", "participant")
 _NUMBERED = ("id", "code", "no", "number", "")
@@ -54,17 +46,19 @@ class Layout:
     units: Mapping[str, str] = field(default_factory=dict)  # By marker, as in {"HGB": "g/L"}.
     athlete_column: str | None = None
     day_first: bool | None = None
+    sheet: str | None = None
     identity_check: bool = True
 
     def load(self, source: TableSource) -> Table:
         identifiers = [*_HEADERS["athlete"], *_HEADERS["sample"], self.athlete_column or ""]
-        return load_table(source, text=identifiers, day_first=self.day_first)
+        return load_table(source, text=identifiers, day_first=self.day_first, sheet=self.sheet)
 
 
 def read_samples(source: TableSource, layout: Layout) -> pl.DataFrame:
     """Samples in file order, with the columns of `SCHEMA`. The labels are passed on unchecked."""
     table = layout.load(source)
-    columns = {name: pl.Series(values, nan_to_null=True) for name, values in _markers(table, layout).items()}
+    markers = read_markers(table, layout.units, identity_check=layout.identity_check)
+    columns = {name: pl.Series(values, nan_to_null=True) for name, values in markers.items()}
     for name, column in _label_columns(table, layout).items():
         if name in LABELS:
             columns[name] = _as_text(table.frame[column])
@@ -83,14 +77,12 @@ def read_histories(
     found = _label_columns(table, layout)
     samples = read_samples(table, layout)
     if "athlete" in found:
-        table.filled(found["athlete"])
+        _check_ids(table, found["athlete"])
     else:
         if athlete is None:
             _require_one_athlete(table, found)
         samples = samples.with_columns(athlete=pl.lit(athlete, pl.String))
     if "date" in found:
-        if (doubt := table.doubts.get(found["date"])) and doubt.reason.startswith("could be"):
-            table.refuse(doubt.index, found["date"], f"{doubt.reason}, or give --day-first or --month-first")
         samples = samples.with_columns(date=_as_text(table.dates(found["date"])))
     elif "day" in found:
         samples = samples.with_columns(day=table.numbers([found["day"]])[:, 0])
@@ -151,6 +143,15 @@ def _require_one_athlete(table: Table, found: Mapping[str, str]) -> None:
         )
 
 
+def _check_ids(table: Table, column: str) -> None:
+    """Two spellings of one id would split an athlete's history in silence."""
+    ids = table.filled(column).cast(pl.String)
+    table.require(~ids.str.contains(r"[\p{Cc}\x{200b}\x{feff}]"), column, "holds an invisible character")
+    alike = ids.str.to_lowercase().str.replace_all(r"\s", "")
+    problem = "differs from an earlier id only in case or spaces; spell them alike"
+    table.require(ids.is_first_distinct() == alike.is_first_distinct(), column, problem)
+
+
 def _sexes(table: Table, column: str, athletes: pl.Series) -> pl.Series:
     written = table.frame[column].cast(pl.String).str.to_lowercase()
     table.require(written.is_in(list(_SEXES)).fill_null(True), column, "is not a sex; write M or F")
@@ -175,104 +176,3 @@ def _require_distinct(table: Table, samples: pl.DataFrame) -> None:
             else f"{table.name}, row {row}: an earlier row has this athlete and this date or sample id; "
             "remove the copy, or tell the two apart by a time of day or a sample id"
         )
-
-
-def _markers(table: Table, layout: Layout) -> dict[str, Values]:
-    columns = _marker_columns(table, layout.units)
-    values = {name: _convert(table, *source) for name, source in columns.items()}
-    names = {name: column for name, (_, column, _) in columns.items()}
-    if (count := values.pop(RETC.name, None)) is not None and "RBC" in values:
-        values[RETP.name], names[RETP.name] = np.round(100 * count / values["RBC"], 10), names[RETC.name]
-    if not values:
-        raise InputError(f"{table.name} has no blood marker; name its columns {', '.join(MARKERS)}")
-    if layout.identity_check:
-        _check_identities(table, values, names)
-    return values
-
-
-def _marker_columns(table: Table, declared: Mapping[str, str]) -> dict[str, tuple[Marker, str, str]]:
-    """By marker: the marker, its column and its unit."""
-    options = dict(_declared_unit(name, unit) for name, unit in declared.items())
-    found: dict[str, tuple[Marker, str, str]] = {}
-    headers = {}
-    for column in table.frame.columns:
-        below = table.units.get(column)
-        if header := (below and read_header(f"{column} ({below})")) or read_header(column):
-            headers[column] = header
-    has_percentage = any(marker is RETP for marker, _ in headers.values())
-    for column, (marker, written) in headers.items():
-        if marker.name in found:
-            first = found[marker.name][1]
-            raise InputError(f"{table.name} has {marker.name} twice, as {first!r} and {column!r}; keep one")
-        if not (marker is RETC and has_percentage):
-            unit = _unit(marker, written, options.get(marker.name), f"{table.name}, column {column!r}")
-            found[marker.name] = marker, column, unit
-    return found
-
-
-def _unit(marker: Marker, written: str, option: str | None, place: str) -> str:
-    """The unit that a header and an option agree on. With neither, the scores' own."""
-    stated = marker.find_unit(written)
-    if stated and option and marker.units[stated] != marker.units[option]:
-        raise InputError(f"{place}: the header says {stated} but --unit says {option}")
-    if unit := stated or option:
-        return unit
-    if written:
-        raise InputError(f"{place}: {_unknown_unit(marker, written)}")
-    if marker is RETC:
-        raise InputError(f"{place}: a reticulocyte count needs a unit, as in --unit RETC=10^9/L")
-    return marker.unit
-
-
-def _declared_unit(name: str, written: str) -> tuple[str, str]:
-    header = read_header(name)
-    if header is None:
-        raise InputError(f"--unit: {name!r} is not a marker; the markers are {', '.join(MARKERS)} and RETC")
-    marker = header[0]
-    if (unit := marker.find_unit(written)) is None:
-        raise InputError(f"--unit: {_unknown_unit(marker, written)}")
-    return marker.name, unit
-
-
-def _unknown_unit(marker: Marker, written: str) -> str:
-    return f"{written!r} is not a unit of {marker.name}, which comes in {', '.join(marker.units)}"
-
-
-def _convert(table: Table, marker: Marker, column: str, unit: str) -> Values:
-    written = table.numbers([column], allow_empty=True)[:, 0]
-    # Rounding makes 0.432 L/L exactly 43.2%.
-    values: Values = np.round(written * marker.units[unit], 10)
-    for index in np.flatnonzero((values < marker.low) | (values > marker.high))[:1]:
-        fitting = [
-            other
-            for other, size in marker.units.items()
-            if marker.low <= written[index] * size <= marker.high
-        ]
-        advice = (
-            f"if it is in {fitting[0]}, say so in the header or with --unit {marker.name}={fitting[0]}"
-            if fitting
-            else "correct or empty it"
-        )
-        table.refuse(int(index), column, f"is impossible for {marker.name} in {unit}; {advice}")
-    return values
-
-
-def _check_identities(table: Table, values: Mapping[str, Values], columns: Mapping[str, str]) -> None:
-    advice = "check the units and the values, or give --no-identity-check"
-    for name, factor, above, below in _IDENTITIES:
-        if above not in values or below not in values:
-            continue
-        implied, marker = factor * values[above] / values[below], MARKERS[name]
-        stated = values.get(name, np.full_like(implied, np.nan))
-        impossible = np.isnan(stated) & ((implied < marker.low) | (implied > marker.high))
-        for index in np.flatnonzero(impossible | (np.abs(implied / stated - 1) > IDENTITY_TOLERANCE))[:1]:
-            result = f"{factor} × {above} / {below} = {implied[index]:.1f}"
-            if impossible[index]:
-                table.refuse(int(index), columns[above], f"gives an impossible {name} of {result}; {advice}")
-            table.refuse(int(index), columns[name], f"breaks the identity {name} = {result}; {advice}")
-    if RETP.name in values:
-        for index in np.flatnonzero(values[RETP.name] < _LOWEST_USUAL_RETP)[:1]:
-            problem = (
-                "looks like a fraction, not a percentage; give --unit RETP=fraction or --no-identity-check"
-            )
-            table.refuse(int(index), columns[RETP.name], problem)

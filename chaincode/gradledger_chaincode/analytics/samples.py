@@ -21,10 +21,11 @@ from gradledger_chaincode.contract import Context, ContractError
 
 MAX_BATCH = 250
 MAX_REVISIONS = 5_000  # Of all of an athlete's samples, since one transaction purges them.
+MAX_TEXT = 256
 PAGE_REVISIONS = 2_000
 NOTHING_NEW = "these samples are already recorded"
 
-Text = Annotated[str, Field(min_length=1, max_length=256)]
+Text = Annotated[str, Field(min_length=1, max_length=MAX_TEXT)]
 Status = Literal["added", "corrected", "known", "differs"]
 
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 def _writable(path: Path | None) -> Path | None:
     if path and (path.is_dir() or not path.parent.is_dir()):
         raise InputError(f"cannot write {path}: name a file in a folder that exists")
+    if path and path.is_file() and path.suffix not in (".json", ".html"):
+        raise InputError(f"{path} exists and is not a JSON or HTML file; name another")
     return path
 
 
@@ -29,7 +31,6 @@ IdentityCheck = Annotated[bool, typer.Option(help="Refuse markers that contradic
 AthleteColumn = Annotated[
     str | None, typer.Option(help="The column of athletes' ids, if its name is unusual.")
 ]
-DayFirst = Annotated[bool | None, typer.Option("--day-first/--month-first", help="How to read 01/02/2024.")]
 Athlete = Annotated[
     str | None, typer.Option(help="Only this athlete, or whose a file with no such column is.")
 ]
@@ -43,13 +44,14 @@ Out = Annotated[Path, typer.Option(help="The JSON file to write.", callback=_wri
 def layout_of(
     units: list[str] | None,
     identity_check: bool,
+    sheet: str | None,
     athlete_column: str | None = None,
     day_first: bool | None = None,
 ) -> "Layout":
     from gradledger_analytics.doping.samples import Layout
 
     declared = {marker: unit for marker, _, unit in (each.partition("=") for each in units or [])}
-    return Layout(declared, athlete_column, day_first, identity_check)
+    return Layout(declared, athlete_column, day_first, sheet, identity_check)
 
 
 def model_of(path: Path | None, release: str | None, session: "Session | None") -> "ConvNet | Path | None":

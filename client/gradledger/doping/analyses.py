@@ -124,7 +124,7 @@ def _histories(
 
 
 def _background(source: Any, layout: Layout) -> pl.DataFrame:
-    layout = replace(layout, athlete_column=None)
+    layout = replace(layout, athlete_column=None, sheet=None)
     if hasattr(source, "tolist"):
         if source.ndim != 2 or source.shape[1] != len(MARKERS):
             raise InputError(f"a background array has one column for each of {', '.join(MARKERS)}")

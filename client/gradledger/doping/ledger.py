@@ -20,6 +20,7 @@ from gradledger_chaincode.analytics import queries
 from gradledger_chaincode.analytics.samples import (
     MAX_BATCH,
     MAX_REVISIONS,
+    MAX_TEXT,
     NOTHING_NEW,
     Revision,
     next_revision,
@@ -53,6 +54,11 @@ def submit(
         raise InputError("the file has no athlete column; say whose samples these are with --athlete ID")
     if table["athlete"].unique_counts().gt(MAX_REVISIONS).any():
         raise InputError(f"an athlete may have {MAX_REVISIONS:,} samples and corrections in all")
+    texts = [*table["athlete"].unique(), *table["sample"], correction]
+    if any(text is not None and not 0 < len(text) <= MAX_TEXT for text in texts):
+        raise InputError(
+            f"an athlete's id, a sample's id and a correction's reason take 1 to {MAX_TEXT} characters"
+        )
     counts: Counter[str] = Counter()
     pending = []
     # Every batch is checked before the first is written.

@@ -21,11 +21,12 @@ _PANELS = {"HGB": "Haemoglobin, g/dL", "OFF": "OFF-score", "RETP": "Reticulocyte
 def passport_chart(samples: Sequence[Mapping[str, Any]]) -> Figure:
     """Each marker's values between the 99% limits that the earlier samples set."""
     names = [name for name in _PANELS if any(sample[name] for sample in samples)]
+    clock, times = _times(samples)
     with drawing(10, 0.4 + 1.9 * max(len(names), 1)) as figure:
         panels = figure.subplots(max(len(names), 1), sharex=True, squeeze=False)[:, 0]
         for axes, name in zip(panels, names, strict=False):
             measured = [sample for sample in samples if sample[name]]
-            when = np.array([_when(sample) for sample in measured])
+            when = np.array([time for time, sample in zip(times, samples, strict=True) if sample[name]])
             value, low, high, outside = (
                 np.array([sample[name][part] for sample in measured])
                 for part in ("value", "low", "high", "outside")
@@ -38,15 +39,19 @@ def passport_chart(samples: Sequence[Mapping[str, Any]]) -> Figure:
         if names:
             handles = [values[0], limits[0], beyond[0]]
             figure.legend(handles, ["value", "99% limits", "outside"], loc="outside upper right", ncols=3)
-        if samples[0]["date"]:
+        if clock == "date":
             panels[-1].xaxis.set_major_formatter(ConciseDateFormatter(AutoDateLocator()))  # type: ignore[no-untyped-call]
         else:
-            panels[-1].set_xlabel("day")
+            panels[-1].set_xlabel(clock)
     return figure
 
 
-def _when(sample: Mapping[str, Any]) -> datetime | float:
-    return datetime.fromisoformat(sample["date"]) if sample["date"] else sample["day"] or 0
+def _times(samples: Sequence[Mapping[str, Any]]) -> tuple[str, Sequence[datetime | float]]:
+    if all(sample["date"] for sample in samples):
+        return "date", [datetime.fromisoformat(sample["date"]) for sample in samples]
+    if all(sample["day"] is not None for sample in samples):
+        return "day", [sample["day"] for sample in samples]
+    return "sample", range(1, len(samples) + 1)
 
 
 def importance_chart(importance: Mapping[str, float]) -> Figure:

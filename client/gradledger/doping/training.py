@@ -28,7 +28,7 @@ def train(
     for row, column in np.argwhere(np.isnan(markers))[:1]:
         raise InputError(f"{table.name}, row {table.rows[int(row)]}: training needs {list(MARKERS)[column]}")
     centre, scale = markers.mean(axis=0), markers.std(axis=0)
-    if len(labels.unique()) < 2 or not scale.all():
+    if labels.min() == labels.max() or not scale.all():
         raise InputError("training needs both normal and abnormal samples, and markers that vary")
 
     inputs = torch.tensor((markers - centre) / scale, dtype=torch.float32)

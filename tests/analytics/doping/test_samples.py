@@ -126,6 +126,8 @@ def test_an_ambiguous_date_needs_an_option(tmp_path):
         ("athlete,date,HGB\na,2024-01-31,14.6\n,2024-02-28,14.6\n", "row 3, column 'athlete'"),
         ("athlete,date,HGB\na,2024-01-31,14.6\na,,14.6\n", "row 3, column 'date'"),
         ("athlete,day,sex,HGB\na,1,M,14.6\na,2,F,14.6\n", "differs from this athlete's"),
+        ("athlete,day,HGB\nB 17,1,14.6\nb17,2,14.6\n", "only in case or spaces"),
+        ("athlete,day,HGB\nB17,1,14.6\nB17\u200b,2,14.6\n", "invisible character"),
         ("athlete,sex,HGB\na,1,14.6\n", "is not a sex"),
     ],
 )

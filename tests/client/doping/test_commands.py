@@ -53,6 +53,7 @@ def test_a_trained_model_replaces_the_default(tmp_path):
         (["score", "lab.csv", "--unit", "HGB=g/L", "--abps", "lab.csv"], "does not hold ABPS's parameters"),
         (["score", "lab.csv", "--unit", "HGB"], "is not a unit of HGB"),
         (["score", "lab.csv", "--record"], "holds no network"),
+        (["priors", "lab.csv", "--out", "lab.csv"], "name another"),
         (["explain", "lab.csv", "--html", "absent/report.html"], "cannot write"),
     ],
 )

@@ -6,6 +6,7 @@ import typer
 from gradledger.cli import doping_options as shared
 from gradledger.cli.analytics import Record, query_session, show_result
 from gradledger.cli.options import As, Channel, Dir, Json, show
+from gradledger.cli.table_options import DayFirst, Sheet
 
 app = typer.Typer(name="doping", help="Record, score and explain blood samples.", no_args_is_help=True)
 
@@ -24,8 +25,9 @@ def score(
     athlete: shared.Athlete = None,
     units: shared.Units = None,
     identity_check: shared.IdentityCheck = True,
+    sheet: Sheet = None,
     athlete_column: shared.AthleteColumn = None,
-    day_first: shared.DayFirst = None,
+    day_first: DayFirst = None,
     record: Record = False,
     dir: Dir = None,
     who: As = None,
@@ -35,7 +37,7 @@ def score(
     """Give each sample its OFF-score, its ABPS and the ConvNet's probability."""
     from gradledger.doping import analyses, text
 
-    layout = shared.layout_of(units, identity_check, athlete_column, day_first)
+    layout = shared.layout_of(units, identity_check, sheet, athlete_column, day_first)
     with query_session(dir, who, channel, needed=bool(record or release or not file)) as session:
         network = shared.model_of(model, release, session)
         result = analyses.score(
@@ -53,8 +55,9 @@ def passport(
     sex: shared.Sex = None,
     units: shared.Units = None,
     identity_check: shared.IdentityCheck = True,
+    sheet: Sheet = None,
     athlete_column: shared.AthleteColumn = None,
-    day_first: shared.DayFirst = None,
+    day_first: DayFirst = None,
     record: Record = False,
     dir: Dir = None,
     who: As = None,
@@ -64,7 +67,7 @@ def passport(
     """Judge each athlete's samples, in date order, by limits that adapt to the athlete."""
     from gradledger.doping import analyses, text
 
-    layout = shared.layout_of(units, identity_check, athlete_column, day_first)
+    layout = shared.layout_of(units, identity_check, sheet, athlete_column, day_first)
     with query_session(dir, who, channel, needed=record or not file) as session:
         result = analyses.passport(
             file, layout=layout, athlete=athlete, sex=sex, priors=priors, session=session, record=record
@@ -83,8 +86,9 @@ def priors(
     sex: shared.Sex = None,
     units: shared.Units = None,
     identity_check: shared.IdentityCheck = True,
+    sheet: Sheet = None,
     athlete_column: shared.AthleteColumn = None,
-    day_first: shared.DayFirst = None,
+    day_first: DayFirst = None,
     record: Record = False,
     dir: Dir = None,
     who: As = None,
@@ -94,7 +98,7 @@ def priors(
     """Fit the passport's priors to a population that is presumed clean."""
     from gradledger.doping import analyses, text
 
-    layout = shared.layout_of(units, identity_check, athlete_column, day_first)
+    layout = shared.layout_of(units, identity_check, sheet, athlete_column, day_first)
     with query_session(dir, who, channel, needed=record or not file) as session:
         result = analyses.fit_priors(file, layout=layout, sex=sex, out=out, session=session, record=record)
     show_result(result, as_json, lambda: text.priors(result))
@@ -112,8 +116,9 @@ def explain(
     athlete: shared.Athlete = None,
     units: shared.Units = None,
     identity_check: shared.IdentityCheck = True,
+    sheet: Sheet = None,
     athlete_column: shared.AthleteColumn = None,
-    day_first: shared.DayFirst = None,
+    day_first: DayFirst = None,
     record: Record = False,
     dir: Dir = None,
     who: As = None,
@@ -123,7 +128,7 @@ def explain(
     """Explain the ConvNet's probabilities by Shapley values, CAM and HiPrCAM."""
     from gradledger.doping import analyses, text
 
-    layout = shared.layout_of(units, identity_check, athlete_column, day_first)
+    layout = shared.layout_of(units, identity_check, sheet, athlete_column, day_first)
     with query_session(dir, who, channel, needed=bool(record or release or not file)) as session:
         network = shared.model_of(model, release, session)
         result = analyses.explain(
@@ -152,12 +157,13 @@ def train(
     seed: Annotated[int, typer.Option(min=0, max=2**32)] = 0,
     units: shared.Units = None,
     identity_check: shared.IdentityCheck = True,
+    sheet: Sheet = None,
     as_json: Json = False,
 ) -> None:
     """Train the ConvNet on your own labelled samples, on this machine."""
     from gradledger.doping import documents, training
 
-    model = training.train(file, target, layout=shared.layout_of(units, identity_check), seed=seed)
+    model = training.train(file, target, layout=shared.layout_of(units, identity_check, sheet), seed=seed)
     documents.write_document(model, out)
     show({"out": str(out), "origin": model.origin}, as_json, f"Wrote {out}, {model.origin}.")
 
@@ -172,8 +178,9 @@ def submit(
     sex: shared.Sex = None,
     units: shared.Units = None,
     identity_check: shared.IdentityCheck = True,
+    sheet: Sheet = None,
     athlete_column: shared.AthleteColumn = None,
-    day_first: shared.DayFirst = None,
+    day_first: DayFirst = None,
     dir: Dir = None,
     who: As = None,
     channel: Channel = None,
@@ -183,7 +190,7 @@ def submit(
     from gradledger.doping import ledger
     from gradledger.session import Session
 
-    layout = shared.layout_of(units, identity_check, athlete_column, day_first)
+    layout = shared.layout_of(units, identity_check, sheet, athlete_column, day_first)
     with Session(dir, who, channel=channel) as session:
         result = ledger.submit(session, file, layout=layout, athlete=athlete, sex=sex, correction=correction)
     show(
