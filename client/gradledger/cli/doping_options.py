@@ -21,7 +21,6 @@ def _writable(path: Path | None) -> Path | None:
     return path
 
 
-File = Annotated[Path, typer.Argument(help="A table of samples.")]
 Samples = Annotated[Path | None, typer.Argument(help="A table of samples; those on the ledger if not given.")]
 Units = Annotated[
     list[str] | None,

@@ -7,12 +7,14 @@ from gradledger_analytics.doping import synthetic
 from tests.support.blood import histories, one_row
 from tests.support.cli import run, run_json
 
-HOSTILE = "<script>alert(1)</script> $x$ \x1b[2J"
+HOSTILE = "<script>alert(1)</script> $x$"
 
 
 @pytest.fixture
 def lab(tmp_path):
-    histories(athletes=1, each=4).with_columns(athlete=pl.lit(HOSTILE)).write_csv(tmp_path / "lab.csv")
+    histories(athletes=1, each=4).with_columns(
+        athlete=pl.lit(HOSTILE), sample=pl.format("\x1b[2J{}", "date")
+    ).write_csv(tmp_path / "lab.csv")
     return tmp_path / "lab.csv"
 
 

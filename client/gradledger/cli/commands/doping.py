@@ -6,7 +6,7 @@ import typer
 from gradledger.cli import doping_options as shared
 from gradledger.cli.analytics import Record, query_session, show_result
 from gradledger.cli.options import As, Channel, Dir, Json, show
-from gradledger.cli.table_options import DayFirst, Sheet
+from gradledger.cli.table_options import DayFirst, File, Sheet
 
 app = typer.Typer(name="doping", help="Record, score and explain blood samples.", no_args_is_help=True)
 
@@ -149,7 +149,7 @@ def explain(
 
 @app.command()
 def train(
-    file: shared.File,
+    file: File,
     out: shared.Out,
     target: Annotated[
         str, typer.Option(help="The column that is 1 for abnormal, 0 for normal.")
@@ -170,7 +170,7 @@ def train(
 
 @app.command()
 def submit(
-    file: shared.File,
+    file: File,
     correction: Annotated[
         str | None, typer.Option(metavar="REASON", help="Append the samples that differ from their records.")
     ] = None,
