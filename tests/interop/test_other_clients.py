@@ -14,7 +14,7 @@ from tests.support.datasets import dataset, new_name
 
 @pytest.fixture
 def register(network, tmp_path):
-    """Run a client as org2's admin, and check its write with our own client on another organisation's peer."""
+    """Run a client as org2's admin, and check its write with our client on another peer."""
 
     def register(run, script):
         cli.run("org", "profile", tmp_path / "profile", "--dir", network.path, "--as", "org2/admin")

@@ -9,6 +9,7 @@ from gradledger_gateway.files import sync_folder
 from gradledger_network.errors import InputError
 
 FORMAT = 1
+LOCK_SECONDS = 60  # to wait for another program, such as a backup
 BATCH = 256  # Rows are fetched in batches, so that an abandoned iterator holds no statement open.
 
 
@@ -16,7 +17,7 @@ def open_database(path: Path, schema: str, *pragmas: str) -> sqlite3.Connection:
     """Open `path`, with `schema` if it is new. Statements commit at once unless in `transaction`."""
     path.touch(mode=0o600)
     version = check_format(path)
-    db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    db = sqlite3.connect(path, timeout=LOCK_SECONDS, isolation_level=None, check_same_thread=False)
     try:
         for pragma in ("synchronous=EXTRA", "fullfsync=ON", *pragmas):
             db.execute(f"PRAGMA {pragma}")

@@ -20,7 +20,6 @@ from gradledger_network.embedded.proposals import Proposal
 from gradledger_network.embedded.rpc import Stream
 from gradledger_network.validation.envelopes import VALID
 
-_SEE_DETAILS = "see attached details for more info"
 _EVENTS = "gateway/ChaincodeEvents"
 
 
@@ -36,13 +35,12 @@ class Gateway:
             if targets and peer.org not in targets:
                 [peer] = self._peers_of(invocation.channel, targets[:1], StatusCode.FAILED_PRECONDITION)
             outcome = await invocation.run(peer, endorsing=False)
-        except ProposalError as error:
-            message = f"failed to evaluate transaction, {_SEE_DETAILS}"
-            raise CallError(StatusCode.ABORTED, message, [_detail(peer, error)]) from None
-        except ContractError as error:
+        except (ProposalError, ContractError) as error:
+            code = StatusCode.UNKNOWN if isinstance(error, ContractError) else StatusCode.FAILED_PRECONDITION
             detail = _detail(peer, error)
-            message = f"evaluate call to endorser returned error: {detail.message}"
-            raise CallError(StatusCode.UNKNOWN, message, [detail]) from None
+            raise CallError(
+                code, f"evaluate call to endorser returned error: {detail.message}", [detail]
+            ) from None
         return gateway_pb2.EvaluateResponse(result={"status": OK, "payload": outcome.result})
 
     async def endorse(self, request: Any) -> Any:
@@ -60,6 +58,7 @@ class Gateway:
         for peer in peers:
             if peer is not first and not invocation.same_on_every_peer:
                 await _confirm(invocation, peer, outcome)
+        invocation.channel.expect(proposal.tx_id)
         response = gateway_pb2.EndorseResponse()
         response.prepared_transaction.payload = proposal.prepared(
             outcome.payload, (p.identity for p in peers)
@@ -166,7 +165,9 @@ async def _confirm(invocation: Invocation, peer: LocalNode, outcome: Outcome) ->
 
 def _unendorsed(peer: LocalNode, error: Exception) -> CallError:
     return CallError(
-        StatusCode.ABORTED, f"failed to endorse transaction, {_SEE_DETAILS}", [_detail(peer, error)]
+        StatusCode.ABORTED,
+        "failed to endorse transaction, see attached details for more info",
+        [_detail(peer, error)],
     )
 
 

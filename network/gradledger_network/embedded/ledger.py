@@ -1,6 +1,7 @@
 """A channel's blocks and world state in one SQLite file. A block and its effects commit together."""
 
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,7 @@ from fabric_protos.common import common_pb2
 
 from gradledger_chaincode.contract import Change
 from gradledger_network.embedded.database import BATCH, open_database, transaction
+from gradledger_network.embedded.private import Purge
 from gradledger_network.validation.definitions import LIFECYCLE
 from gradledger_network.validation.state import Entry
 from gradledger_network.validation.validator import ValidatedBlock
@@ -34,7 +36,8 @@ CREATE TRIGGER keep_history AFTER UPDATE ON state WHEN old.collection = '' BEGIN
 END;
 -- Purges whose values may still be on disk.
 CREATE TABLE purges (
-    block INTEGER NOT NULL, namespace TEXT NOT NULL, collection TEXT NOT NULL, key TEXT NOT NULL
+    block INTEGER NOT NULL, time REAL NOT NULL,
+    namespace TEXT NOT NULL, collection TEXT NOT NULL, key TEXT NOT NULL
 );
 """
 _AFTER_EVERY_ROW = 2**63 - 1
@@ -103,6 +106,13 @@ class LedgerView:
         (encoded,) = self._db.execute("SELECT block FROM blocks WHERE number = ?", (number,)).fetchone()
         return common_pb2.Block.FromString(encoded)
 
+    def pending_purges(self) -> list[Purge]:
+        rows = self._db.execute(
+            "SELECT namespace, collection, key, time, coalesce(value, x'')"
+            " FROM purges JOIN state USING (namespace, collection, key)"
+        )
+        return [Purge(namespace, name, bytes.fromhex(key), *rest) for namespace, name, key, *rest in rows]
+
 
 class Ledger(LedgerView):
     """The one writer, which belongs to the event loop. Other threads take a `snapshot`."""
@@ -141,20 +151,11 @@ class Ledger(LedgerView):
                     (namespace, collection, key, number, position, tx_ids[position], policy, value),
                 )
                 if purge:
-                    db.execute("INSERT INTO purges VALUES (?, ?, ?, ?)", (number, namespace, collection, key))
+                    row = number, time.time(), namespace, collection, key
+                    db.execute("INSERT INTO purges VALUES (?, ?, ?, ?, ?)", row)
                 if namespace == LIFECYCLE:
                     self._definitions.clear()
         self.height += 1
-
-    def pending_purges(self) -> list[tuple[str, str, bytes, bytes]]:
-        """Each as `PrivateStore.erase` takes it."""
-        rows = self._db.execute(
-            "SELECT namespace, collection, key, coalesce(value, x'')"
-            " FROM purges JOIN state USING (namespace, collection, key)"
-        )
-        return [
-            (namespace, collection, bytes.fromhex(key), value) for namespace, collection, key, value in rows
-        ]
 
     def finish_purges(self, height: int) -> None:
         self._db.execute("DELETE FROM purges WHERE block < ?", (height,))

@@ -36,6 +36,14 @@ class PrivateValue(NamedTuple):
     value: bytes
 
 
+class Purge(NamedTuple):
+    namespace: str
+    collection: str
+    key_hash: bytes
+    time: float
+    live_hash: bytes  # of a value written since, if there is one
+
+
 class PrivateStore:
     """Shared by worker threads. A purge holds the lock for long, so the event loop must not call it."""
 
@@ -82,13 +90,14 @@ class PrivateStore:
                 return
             after = values[-1].key, values[-1].value_hash
 
-    def erase(self, purges: Iterable[tuple[str, str, bytes, bytes]]) -> None:
-        """Remove each (namespace, collection, key hash), sparing the hash of a value written since."""
+    def erase(self, purges: Iterable[Purge]) -> None:
+        """Remove every value of these keys, except those written or endorsed since their purge."""
         with self._lock:
             with transaction(self._db):
                 self._db.executemany(
-                    "DELETE FROM private"
-                    " WHERE namespace = ? AND collection = ? AND key_hash = ? AND value_hash != ?",
+                    "DELETE FROM private WHERE namespace = ? AND collection = ? AND key_hash = ?"
+                    " AND NOT EXISTS (SELECT 1 FROM staged WHERE staged.tx_id = private.tx_id AND time > ?)"
+                    " AND value_hash != ?",
                     purges,
                 )
             self._db.execute("VACUUM")  # Secure deletion misses the copies that page splits leave behind.

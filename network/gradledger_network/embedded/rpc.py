@@ -29,7 +29,7 @@ class Stream:
     async def read(self) -> bytes | None:
         async with asyncio.timeout(limits.IDLE_SECONDS):
             request = await self._context.read()
-        return None if request is grpc.aio.EOF else request  # type: ignore[attr-defined]
+        return None if request is grpc.aio.EOF else request
 
     async def write(self, message: Any) -> None:
         """Send a message, or its encoding."""
