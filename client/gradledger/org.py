@@ -7,7 +7,7 @@ from typing import Any
 
 from gradledger.errors import InputError
 from gradledger.session import network_dir
-from gradledger_gateway import Channel
+from gradledger_gateway import Channel, Unavailable
 from gradledger_gateway.files import write_atomically
 from gradledger_network import bundles, enrolment, membership, runtimes
 from gradledger_network.authority import CERTIFICATE_DAYS
@@ -31,8 +31,10 @@ def create(
     peers: int = 1,
 ) -> dict[str, Any]:
     """Make a newcomer's keys, and the bundle that it hands to a member. Peers listen from `port` upward."""
-    listed = [{"port": port + number} for number in range(peers)] if port and peers < 100 else peers
-    spec = parse_organisation({"name": name, "host": host, "peers": listed})
+    spec = parse_organisation({"name": name, "host": host, "peers": peers})
+    if port is not None:
+        listed = [{"port": port + number} for number in range(peers)]
+        spec = parse_organisation({"name": name, "host": host, "peers": listed})
     folder = add_newcomer(network_dir(dir), spec, auditor=auditor)
     path = bundles.write_bundle(folder, name)
     return {"name": name, "fingerprint": folder.member(name).fingerprint, "bundle": str(path)}
@@ -51,7 +53,9 @@ class Admin:
         self.folder = NetworkFolder.open(network_dir(dir))
         self.org, self._name = self.folder.resolve(who, "admin")
         credentials = self.folder.credentials(self.org, self._name)
-        if credentials.role != "admin" or enrolment.is_revoked(self.folder, credentials):
+        # `admin` itself always passes, so that a rotation which was cut short can be run again.
+        revoked = self._name != "admin" and enrolment.is_revoked(self.folder, credentials)
+        if credentials.role != "admin" or revoked:
             raise InputError(f"{self.org}/{self._name} is not an admin: use --as {self.org}")
 
     def identities(self) -> list[dict[str, Any]]:
@@ -66,21 +70,22 @@ class Admin:
         for channel in self.folder.channels(self.org):
             self._config(channel)  # If the network is down, fail before anything is written.
         enrolment.revoke(self.folder, self.org, name)
-        return self._published(name)
+        return self._revocation(name, enrolment.publish_revocations(self.folder, self.org))
 
     def rotate(self, name: str, *, days: int = CERTIFICATE_DAYS) -> dict[str, Any]:
         """Give an identity or a node new keys, restart what uses them, and revoke the old certificate.
 
         This works while our nodes are down, as they are once their certificates have expired. The
-        revocation then stays `pending` until `network up`.
+        revocation then stays `pending` until `network up` or `sync`.
         """
         credentials = enrolment.rotate(self.folder, self.org, name, days)
-        if self.folder.nodes(self.org) and not runtimes.is_up(self.folder):
-            return self._describe(credentials) | {"pending": True, "files": []}
-        if credentials.role not in enrolment.PEOPLE:
+        if credentials.role not in enrolment.PEOPLE and runtimes.is_up(self.folder):
             runtimes.down(self.folder)
             runtimes.up(self.folder)
-        return self._published(name)
+        try:
+            return self._revocation(name, enrolment.publish_revocations(self.folder, self.org))
+        except Unavailable:
+            return self._revocation(name, [])
 
     def bundle(self, out: str | Path | None = None) -> Path:
         """Write our public bundle."""
@@ -89,7 +94,8 @@ class Admin:
     def invite(self, name: str, out: str | Path) -> Path:
         """Write what a member that was just added needs to find its channels."""
         path = _new_file(out)
-        self._refresh()
+        for channel in self.folder.channels(self.org):
+            membership.record(self.folder, self._config(channel))
         write_atomically(path, bundles.invitation(self.folder, name))
         return path
 
@@ -142,10 +148,6 @@ class Admin:
         if runtimes.is_up(self.folder):
             runtimes.up(self.folder)
 
-    def _refresh(self) -> None:
-        for channel in self.folder.channels(self.org):
-            membership.record(self.folder, self._config(channel))
-
     def _propose(
         self, config: ChannelConfig, action: Action, member: Member, out: str | Path
     ) -> dict[str, Any]:
@@ -166,12 +168,10 @@ class Admin:
                 "in this folder, and add that bundle"
             )
 
-    def _published(self, name: str) -> dict[str, Any]:
-        files = [str(file) for file in enrolment.publish_revocations(self.folder, self.org)]
-        return self._describe(self.folder.credentials(self.org, name)) | {
-            "pending": bool(files),
-            "files": files,
-        }
+    def _revocation(self, name: str, files: list[Path]) -> dict[str, Any]:
+        pending = bool(files) or enrolment.has_unpublished(self.folder, self.org)
+        identity = self._describe(self.folder.credentials(self.org, name))
+        return identity | {"pending": pending, "files": [str(file) for file in files]}
 
     def _describe(self, credentials: Credentials) -> dict[str, Any]:
         return {

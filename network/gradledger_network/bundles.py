@@ -93,7 +93,7 @@ def check_distinct(member: Member, others: Iterable[Member]) -> None:
 
 
 def join(folder: NetworkFolder, paths: Sequence[Path]) -> None:
-    """Take in other founders' bundles, or an invitation. Nothing that the folder knows is replaced."""
+    """Take in other founders' bundles, or an invitation. Known keys and genesis blocks are never replaced."""
     members, channels = dict(folder.topology.members), dict(folder.topology.channels)
     for path in paths:
         received = read_bundle(path)

@@ -1,17 +1,18 @@
 """`network.yaml`: its fields, defaults and checks."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
     ValidationError,
-    field_validator,
     model_validator,
 )
 
@@ -24,9 +25,29 @@ MAX_MEMBERS = 64
 MAX_NODES = 16
 DEFAULT_ORDERERS = 3
 
-MemberName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9-]{0,31}$")]
-ChannelName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9-]{0,63}$")]
-Host = Annotated[str, Field(pattern=r"^[A-Za-z0-9]([A-Za-z0-9.-]{0,251}[A-Za-z0-9])?$")]
+
+def _matching(pattern: str, rule: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(rule)
+        return text
+
+    return AfterValidator(check)
+
+
+MemberName = Annotated[
+    str, _matching(r"[A-Za-z][A-Za-z0-9-]{0,31}", "use a letter, then up to 31 letters, digits or hyphens")
+]
+ChannelName = Annotated[
+    str, _matching(r"[a-z][a-z0-9-]{0,63}", "use a small letter, then up to 63 of a-z, 0-9 and hyphens")
+]
+Host = Annotated[
+    str,
+    _matching(
+        r"(?!0\.0\.0\.0$)[A-Za-z0-9][A-Za-z0-9.-]{0,252}",
+        "give the IPv4 address or DNS name at which the others reach this host",
+    ),
+]
 Port = Annotated[int, Field(ge=1, le=65535, strict=True)]
 
 
@@ -73,13 +94,6 @@ class OrganisationSpec(_Spec):
     host: Host = "127.0.0.1"
     peers: Annotated[list[PeerSpec], Field(min_length=1, max_length=MAX_NODES), _Count] = [PeerSpec()]
     orderers: Annotated[list[OrdererSpec], Field(max_length=MAX_NODES), _Count] = []
-
-    @field_validator("host")
-    @classmethod
-    def _reachable(cls, host: str) -> str:
-        if host == "0.0.0.0":
-            raise ValueError("give the address at which the others reach this host")
-        return host
 
 
 class ChannelSpec(_Spec):

@@ -35,6 +35,12 @@ def test_a_channel_that_names_its_organisations_admits_no_auditor_unasked():
     ]
 
 
+def test_the_manuals_example_is_valid(tmp_path):
+    manual = (EXAMPLES.parents[1] / "docs" / "network.md").read_text()
+    (tmp_path / "network.yaml").write_text(manual.partition("```yaml")[2].partition("```")[0])
+    assert load_spec(tmp_path / "network.yaml").channels[1].auditors == ["agency"]
+
+
 def test_hosts_may_share_port_numbers():
     assert {org.peers[0].port for org in load_spec(EXAMPLES / "four-hosts.yaml").organisations} == {7051}
 

@@ -200,7 +200,7 @@ def _revocation(result: dict[str, Any]) -> list[str]:
     if not result["pending"]:
         return ["The old certificate is revoked."]
     return _hand_over(result["files"]) or [
-        "The old certificate is revoked at the next `gradledger network up`."
+        "Not revoked yet: that happens at the next `gradledger network up` or `gradledger org sync`."
     ]
 
 
