@@ -7,7 +7,7 @@ services:
     - orderer
     - start
     environment:
-      FABRIC_LOGGING_SPEC: warn
+      FABRIC_LOGGING_SPEC: warn:orderer.common.broadcast=error
       FABRIC_LOGGING_FORMAT: '%{time:2006-01-02 15:04:05.000} %{level:.4s} [%{module}] %{message}'
       FABRIC_CFG_PATH: /network/private/org1/nodes/orderer0.org1
     network_mode: host
@@ -29,7 +29,7 @@ services:
     - node
     - start
     environment:
-      FABRIC_LOGGING_SPEC: warn
+      FABRIC_LOGGING_SPEC: warn:orderer.common.broadcast=error
       FABRIC_LOGGING_FORMAT: '%{time:2006-01-02 15:04:05.000} %{level:.4s} [%{module}] %{message}'
       FABRIC_CFG_PATH: /network/private/org1/nodes/peer0.org1
     network_mode: host
@@ -97,7 +97,7 @@ services:
     - orderer
     - start
     environment:
-      FABRIC_LOGGING_SPEC: warn
+      FABRIC_LOGGING_SPEC: warn:orderer.common.broadcast=error
       FABRIC_LOGGING_FORMAT: '%{time:2006-01-02 15:04:05.000} %{level:.4s} [%{module}] %{message}'
       FABRIC_CFG_PATH: /network/private/org2/nodes/orderer0.org2
     network_mode: host
@@ -119,7 +119,7 @@ services:
     - node
     - start
     environment:
-      FABRIC_LOGGING_SPEC: warn
+      FABRIC_LOGGING_SPEC: warn:orderer.common.broadcast=error
       FABRIC_LOGGING_FORMAT: '%{time:2006-01-02 15:04:05.000} %{level:.4s} [%{module}] %{message}'
       FABRIC_CFG_PATH: /network/private/org2/nodes/peer0.org2
     network_mode: host
@@ -186,7 +186,7 @@ services:
     - orderer
     - start
     environment:
-      FABRIC_LOGGING_SPEC: warn
+      FABRIC_LOGGING_SPEC: warn:orderer.common.broadcast=error
       FABRIC_LOGGING_FORMAT: '%{time:2006-01-02 15:04:05.000} %{level:.4s} [%{module}] %{message}'
       FABRIC_CFG_PATH: /network/private/org3/nodes/orderer0.org3
     network_mode: host
@@ -208,7 +208,7 @@ services:
     - node
     - start
     environment:
-      FABRIC_LOGGING_SPEC: warn
+      FABRIC_LOGGING_SPEC: warn:orderer.common.broadcast=error
       FABRIC_LOGGING_FORMAT: '%{time:2006-01-02 15:04:05.000} %{level:.4s} [%{module}] %{message}'
       FABRIC_CFG_PATH: /network/private/org3/nodes/peer0.org3
     network_mode: host
@@ -276,7 +276,7 @@ services:
     - node
     - start
     environment:
-      FABRIC_LOGGING_SPEC: warn
+      FABRIC_LOGGING_SPEC: warn:orderer.common.broadcast=error
       FABRIC_LOGGING_FORMAT: '%{time:2006-01-02 15:04:05.000} %{level:.4s} [%{module}] %{message}'
       FABRIC_CFG_PATH: /network/private/org4/nodes/peer0.org4
     network_mode: host

@@ -4,6 +4,7 @@ import re
 
 import grpc
 from fabric_protos.gateway import gateway_pb2
+from google.protobuf.message import DecodeError
 
 from gradledger_gateway.errors import Busy, Detail, GatewayError, Refused, Rejected, Unavailable
 
@@ -33,7 +34,10 @@ _VERDICTS = {
 def explain(error: grpc.RpcError, address: str, org: str, tx_id: str = "") -> GatewayError:
     """The error to raise for a call that failed at the peer of `org` at `address`."""
     summary = one_line(error.details() or error.code().name)
-    relayed = _relayed_details(error)
+    try:
+        relayed = _relayed_details(error)
+    except (DecodeError, TypeError):
+        relayed = []
     details = relayed or [Detail(address, org, summary)]
     for detail in sorted(details, key=lambda detail: detail.org != org):
         if refusal := _REFUSAL.match(detail.message):

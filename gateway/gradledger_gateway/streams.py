@@ -151,7 +151,7 @@ class BlockStream(Stream[Any]):
             tls_cert_hash=peer.endpoint.certificate_hash(),
         )
         # With one request, a two-way stream is the same on the wire and needs no sending thread.
-        deliver = peer.link.unary_stream(
+        deliver: Any = peer.link.unary_stream(
             "/protos.Deliver/Deliver", response_deserializer=events_pb2.DeliverResponse.FromString
         )
         return deliver(request.SerializeToString())

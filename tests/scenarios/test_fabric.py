@@ -10,6 +10,7 @@ from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
+import psutil
 import pytest
 
 from gradledger_gateway import Checkpoint, Gateway, Rejected
@@ -75,6 +76,20 @@ def test_calls_and_streams_fail_over_to_a_second_peer(folder, channel):
 
 def test_a_majority_goes_on_without_one_organisation(folder, channel):
     write_while_killing(folder, channel, "peer0.org3")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stalled", ["peer0.org1", "peer0.org3"])
+def test_a_stalled_peer_is_left_behind(folder, channel, stalled):
+    learning, peer = channel.contract("learning"), psutil.Process(Processes(folder.path).pid(stalled))
+    with channel.events("learning") as events:
+        assert learning.submit("set_endpoint", "before:1").tx_id == next(events).tx_id
+        peer.suspend()
+        try:
+            for port in range(1, 7):
+                assert learning.submit("set_endpoint", f"during:{port}").tx_id == next(events).tx_id
+        finally:
+            peer.resume()
 
 
 def test_calls_past_the_peers_cap_are_held_back(folder):

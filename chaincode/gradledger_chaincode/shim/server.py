@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import grpc
 from cryptography import x509
@@ -47,9 +47,7 @@ def serve(contract: Contract, *, package_id: str, org: str, address: str, tls: T
     # gRPC then passes `send`, so that workers write to the stream themselves, without a thread in between.
     connect.experimental_non_blocking = True  # type: ignore[attr-defined]
     method: Any = grpc.stream_stream_rpc_method_handler(
-        connect,  # type: ignore[arg-type]
-        Message.FromString,
-        Message.SerializeToString,
+        connect, Message.FromString, Message.SerializeToString
     )
     server = grpc.server(
         ThreadPoolExecutor(MAX_PEERS),
@@ -67,7 +65,7 @@ def serve(contract: Contract, *, package_id: str, org: str, address: str, tls: T
 
 def _is_peer(context: grpc.ServicerContext) -> bool:
     """The organisation's CA also certifies its clients, who could otherwise claim to be any caller."""
-    [pem] = context.auth_context()["x509_pem_cert"]
+    [pem] = cast("list[bytes]", context.auth_context()["x509_pem_cert"])
     subject = x509.load_pem_x509_certificate(pem).subject
     units = subject.get_attributes_for_oid(x509.NameOID.ORGANIZATIONAL_UNIT_NAME)
     return any(unit.value == "peer" for unit in units)

@@ -55,12 +55,12 @@ def stop(folder: NetworkFolder) -> None:
 def health(folder: NetworkFolder) -> dict[str, str]:
     """By service: `starting`, `healthy` or `unhealthy` while it runs, else its container's state."""
     with _engine() as engine:
-        ours = {"label": f"com.docker.compose.project={_project(folder)}"}
+        ours = f"com.docker.compose.project={_project(folder)}"
         return {
             container.labels["com.docker.compose.service"]: (
                 container.health if container.status == "running" else container.status
             )
-            for container in engine.containers.list(all=True, filters=ours)
+            for container in engine.containers.list(all=True, filters={"label": ours})
         }
 
 
@@ -81,7 +81,7 @@ def _engine() -> Iterator["DockerClient"]:
     try:
         import docker.errors
     except ImportError:
-        raise InputError("the docker runtime needs the Docker SDK: install `gradledger[docker]`") from None
+        raise InputError("the docker runtime needs the Docker SDK: run `pip install docker`") from None
     try:
         with closing(docker.from_env()) as engine:
             yield engine

@@ -16,7 +16,8 @@ from gradledger_network.topology import Node
 HEALTH_SCRIPT = "healthy.sh"
 
 _FABRIC_ENVIRONMENT = {
-    "FABRIC_LOGGING_SPEC": "warn",
+    # An orderer would log a warning for each transaction, as the gateway hangs up.
+    "FABRIC_LOGGING_SPEC": "warn:orderer.common.broadcast=error",
     "FABRIC_LOGGING_FORMAT": "%{time:2006-01-02 15:04:05.000} %{level:.4s} [%{module}] %{message}",
 }
 
