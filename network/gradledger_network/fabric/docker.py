@@ -29,10 +29,10 @@ def start(folder: NetworkFolder, *, tied: bool = False) -> None:
             raise InputError(
                 f"there is no image {IMAGES['python']}: run `docker compose build` in a checkout"
             )
-    running = health(folder)
+    running = {name for name, state in health(folder).items() if state not in ("created", "exited")}
     services = local_services(folder, MOUNT)
     for service in services:
-        if running.get(service.name, "exited") == "exited":
+        if service.name not in running:
             service.prepare(folder)
     write_atomically(folder.path / "docker-compose.yml", compose_file(services).encode())
     if tied:

@@ -106,11 +106,9 @@ class _Describer:
 
     def _chaincode(self, chaincode: str, peer: Node) -> Service:
         name = f"{chaincode}.{peer.org}"
-        home, keys, port = (
-            self._home(peer).with_name(name),
-            self._keys_as_seen(peer),
-            peer.chaincode_ports[chaincode],
-        )
+        home = self._home(peer).with_name(name)
+        keys = self._keys_as_seen(peer)
+        port = peer.chaincode_ports[chaincode]
         options = {
             "package-id": package_id(chaincode),
             "org": peer.org,
