@@ -10,11 +10,10 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.audit import learning_updates
 from benchmarks.harness import Comparison, Sample, main, run
-from gradledger_chaincode.learning.keys import Slot
 from gradledger_network.folder import NetworkFolder
-from tests.support.forge.ledgers import ORGS, signed_block, small_spec, write_blocks
-from tests.support.histories import RING, History
+from tests.support.forge.ledgers import small_spec
 from tests.support.pages import request
 
 PATIENCE = 1.0  # seconds, for any page
@@ -28,23 +27,6 @@ PAGES = (
     "/transaction/900/1",
     "/search?q=0123456789abcdef",
 )
-
-
-def build(scratch: Path, count: int) -> Path:
-    """A ring of four, one block a round. Each update names its three parents."""
-    history = History(NetworkFolder.create(scratch / "network", small_spec()))
-    spec = history.start("long", rounds=count // len(ORGS))
-    export, block = history.export(scratch / "export"), history.ledger.chain[-1]
-    for round in range(1, spec.rounds + 1):
-        parents = {
-            org: [str(Slot(round - 1, 0, each)) for each in (org, *RING[org]) if round > 1] for org in ORGS
-        }
-        updates = [
-            history.update(spec, Slot(round, 0, org), spec.initial, parents=parents[org]) for org in ORGS
-        ]
-        block = signed_block(block, updates, bytes(len(updates)), [history.ledger.orderer])
-        write_blocks(export, [block])
-    return export
 
 
 def timed_page(url: str, target: str, server: psutil.Process) -> Sample:
@@ -85,7 +67,9 @@ def measure(export: Path, count: int) -> Iterator[Comparison]:
 def comparisons(quick: bool) -> Iterator[Comparison]:
     count = 4_000 if quick else 100_000
     with tempfile.TemporaryDirectory() as scratch:
-        yield from measure(build(Path(scratch), count), count)
+        export = Path(scratch) / "export"
+        learning_updates(export, NetworkFolder.create(Path(scratch) / "network", small_spec()), count)
+        yield from measure(export, count)
 
 
 if __name__ == "__main__":

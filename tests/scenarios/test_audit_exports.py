@@ -1,0 +1,57 @@
+"""From a job that really ran to an outsider's proof of it."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from gradledger import serving
+from gradledger.session import Session
+from tests.support.cli import run, run_json
+from tests.support.jobs import IdleJob
+from tests.support.networks import BOTH_RUNTIMES, running_network
+
+TRIO = ["org1", "org2", "org3"]
+
+
+@pytest.fixture(scope="module", params=BOTH_RUNTIMES)
+def released(request, tmp_path_factory):
+    """A job that org4 has no part in, with its participants still serving their tensors."""
+    with ExitStack() as stack:
+        folder = stack.enter_context(running_network(tmp_path_factory.mktemp("n") / "network", request.param))
+        job = stack.enter_context(IdleJob(folder, participants=TRIO, retention="all", rounds=2))
+        job.start()
+        job.release()
+        sessions = [stack.enter_context(Session(folder.path, org)) for org in [*TRIO, "org4"]]
+        for session in sessions[:3]:
+            stack.enter_context(serving.serve(session))
+        height = max(session.channel.height() for session in sessions)
+        for session in sessions:
+            next(session.channel.blocks(height - 1, height))
+        yield job
+
+
+def audited_job(job, out, who, *options):
+    run("ledger", "export", out, "--dir", job.folder.path, "--as", who, *options)
+    report = run_json("audit", out)
+    return report["jobs"][0], report["unchecked"]
+
+
+def test_an_auditor_proves_the_model_until_a_byte_changes(released, tmp_path):
+    out, model = tmp_path / "export", tmp_path / "model.safetensors"
+    job, unchecked = audited_job(released, out, "auditor")
+    assert (job["release"]["verdict"], unchecked) == ("recomputed", [])
+    run("model", "pull", released.name, "--out", model, "--dir", released.folder.path, "--as", "auditor")
+    [found] = run_json("model", "verify", model, out)["releases"]
+    assert [part["rounds"] for part in found["organisations"].values()] == [[[1, 2]]] * 3
+    tensor = min((out / "objects").iterdir())
+    tensor.write_bytes(tensor.read_bytes() + b" ")
+    assert tensor.name in run("model", "verify", model, out, status=1).stdout
+
+
+def test_a_participant_can_export_every_round(released, tmp_path):
+    assert audited_job(released, tmp_path, "org2", "--all")[0]["per_round_tensors"] == {"verified": 6}
+
+
+def test_an_outsider_to_the_job_leaves_its_release_unchecked(released, tmp_path):
+    job, [unchecked] = audited_job(released, tmp_path, "org4")
+    assert (job["release"]["verdict"], "no right" in unchecked) == ("unchecked", True)
