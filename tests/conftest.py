@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.networks import BOTH_RUNTIMES, running_network
+from tests.support.networks import BOTH_RUNTIMES, network_fixture
 
 
 def pytest_runtest_setup(item):
@@ -25,19 +25,11 @@ def shared():
     return folder
 
 
-@pytest.fixture(scope="session")
-def embedded_network(tmp_path_factory):
-    with running_network(tmp_path_factory.mktemp("embedded") / "network") as folder:
-        yield folder
-
-
-@pytest.fixture(scope="session")
-def fabric_network(tmp_path_factory):
-    with running_network(tmp_path_factory.mktemp("fabric") / "network", "fabric") as folder:
-        yield folder
+embedded_network = network_fixture("embedded", scope="session")
+fabric_network = network_fixture("fabric", scope="session")
 
 
 @pytest.fixture(params=BOTH_RUNTIMES)
 def network(request):
-    """A running network of each runtime. Tests share it: use unique names, and never stop or reconfigure it."""
+    """A running network of each runtime, shared: use unique names, and never stop or reconfigure it."""
     return request.getfixturevalue(f"{request.param}_network")

@@ -16,6 +16,11 @@ from gradledger.update_keys import current_signer, revoke_update_key, rotate_upd
 from gradledger_chaincode.learning.records import Approval, CoSignature, Manifest, Release, Spending
 from gradledger_gateway import Refused
 from tests.support.jobs import ORGS, IdleJob
+from tests.support.networks import network_fixture
+
+embedded_network = network_fixture(
+    "embedded", scope="module"
+)  # These tests write records that fail an audit.
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +60,7 @@ def reserved(admin, name):
     )
 
 
-def commit_update(session, spec, round, signer=None, **changes):
+def commit_update(session, spec, round, signer=None, /, **changes):
     fields = {"job": spec.name, "spec": spec.digest, "round": round, "phase": 0, "org": session.org}
     manifest = Manifest(**{**fields, "dataset_version": 1, "tensors": {"model": spec.initial}, **changes})
     submit(session, "submit_update", (signer or current_signer(session)).sign(manifest).to_bytes())
@@ -152,7 +157,7 @@ def test_a_private_update_states_its_spending(embedded_network, admins, clients,
         with pytest.raises(Refused, match="privacy spending"):
             commit_update(clients["org1"], spec, 1, spent=spent)
     with pytest.raises(Refused, match="not a participant"):
-        commit_update(clients["org3"], spec.model_copy(), 1, current_signer(clients["org1"]))
+        commit_update(clients["org3"], spec, 1, current_signer(clients["org1"]))
 
 
 def test_a_majority_of_equal_cosignatures_is_the_release_for_good(embedded_network, clients):

@@ -10,9 +10,13 @@ from gradledger.session import Session
 from gradledger.update_keys import rotate_update_key
 from gradledger_network.spec import default_spec
 from tests.support.jobs import ORGS, IdleJob
-from tests.support.networks import running_network
+from tests.support.networks import network_fixture, running_network
 
 HONEST = ["org1", "org2", "org3"]
+
+# These tests audit the whole ledger, so it must hold nothing that other tests made by hand.
+embedded_network = network_fixture("embedded", scope="module")
+fabric_network = network_fixture("fabric", scope="module")
 
 
 @pytest.mark.parametrize("reason", ["digest", "not-finite", "shape", "size"])
@@ -117,10 +121,8 @@ def test_threads_files_and_the_store_stay_flat(embedded_network):
     with IdleJob(embedded_network, rounds=100) as job:
         job.start()
         reports = job.finish()["org1"]
-        assert [reports[90][held] for held in ("threads", "files")] <= [
-            reports[20]["threads"],
-            reports[20]["files"] + 2,
-        ]
+        assert reports[90]["threads"] <= reports[20]["threads"] + 1  # gRPC's own come and go.
+        assert reports[90]["files"] <= reports[20]["files"] + 2  # A neighbour may be fetching.
         with Session(embedded_network.path, "org1") as session:
             assert len(list(session.job_dir(job.name).glob("*+org1.tensors"))) == 3
 

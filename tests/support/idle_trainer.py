@@ -56,6 +56,7 @@ def watch_sending(sent, freeze_at):
         if freeze_at and label.startswith(f"{freeze_at:07d}"):
             tls.sendall(server.REPLY.pack(server.Status.OK, size) + bytes(size // 2))
             os.kill(os.getpid(), signal.SIGSTOP)
+            threading.Event().wait()  # The signal may reach this thread last.
         send(tls, file, offset, size)
 
     server._send = watched

@@ -18,3 +18,12 @@ def running_network(path, runtime="embedded", spec=None):
         yield folder
     finally:
         runtimes.down(folder)
+
+
+def network_fixture(runtime, scope):
+    @pytest.fixture(scope=scope)
+    def fixture(tmp_path_factory):
+        with running_network(tmp_path_factory.mktemp(runtime) / "network", runtime) as folder:
+            yield folder
+
+    return fixture

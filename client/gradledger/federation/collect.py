@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gradledger import ledger
+from gradledger.audit.learning_objects import WITHHELD
 from gradledger.federation.directory import Directory
 from gradledger.federation.fetcher import Fetcher, NotReachable, Wanted
 from gradledger.federation.store import INITIAL, RELEASE
@@ -27,7 +28,7 @@ def collect_objects(session: Session, objects: Path, everything: bool) -> None:
         spec = status.job.spec
         if status.release is None:
             continue
-        withheld = objects / f"{spec.name}.withheld"
+        withheld = objects / f"{spec.name}{WITHHELD}"
         if session.org not in (*spec.graph, *spec.auditors) or session.org in status.withdrawals:
             withheld.touch()
             continue

@@ -18,13 +18,14 @@ from gradledger.errors import InputError
 from gradledger.export import export_ledger
 from gradledger.jobfile import JobFile, JobSource
 from gradledger.learning.examples import Examples, count_units, load_examples
-from gradledger.learning.settings import resolve
+from gradledger.learning.settings import Settings, resolve
 from gradledger.records import read_status
 from gradledger.releases import fetch_release, pull
 from gradledger.session import Session
 from gradledger.simulation.outcome import Curves, Outcome, plot_rounds
 from gradledger.simulation.trainers import Trainers
 from gradledger.tensors.layout import Layout
+from gradledger_chaincode.learning.records import Spending
 from gradledger_chaincode.learning.spec import JobSpec, PrivacyCost
 from gradledger_network import runtimes
 from gradledger_network.folder import NetworkFolder
@@ -110,9 +111,9 @@ def simulate(
         job=spec.name,
         metric="accuracy" if settings.columns.classes else "r2",
         accuracy=accuracy,
-        epsilon=spec.privacy and PrivacyCost(epsilon_e6=max(item["epsilon_e6"] for item in spent)).epsilon,
-        delta=spec.privacy and spec.privacy.delta,
-        privacy_unit=spec.privacy and ("window" if unit == "row" and settings.columns.window else unit),
+        epsilon=max(Spending(**item).epsilon for item in spent) if spec.privacy else None,
+        delta=spec.privacy.delta if spec.privacy else None,
+        privacy_unit=_unit_name(spec) if spec.privacy else None,
         rounds=spec.rounds,
         transactions=len(report.transactions),
         audit_ok=report.ok,
@@ -188,8 +189,14 @@ def _follow(
         scores = curves[snapshot.round]
         scores[snapshot.org] = score(spec, np.frombuffer(snapshot.weights, dtype).copy(), test)
         if len(scores) == len(files):
-            spent = f", epsilon {snapshot.epsilon:.2f} per {spec.privacy.unit}" if spec.privacy else ""
+            spent = f", epsilon {snapshot.epsilon:.2f} per {_unit_name(spec)}" if spec.privacy else ""
             progress(
                 f"  round {snapshot.round}/{spec.rounds}: test score {fmean(scores.values()):.3f}{spent}"
             )
     return curves
+
+
+def _unit_name(spec: JobSpec) -> str:
+    if spec.privacy and spec.privacy.unit == "person":
+        return "person"
+    return "window" if Settings.of(spec).columns.window else "row"

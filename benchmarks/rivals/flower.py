@@ -1,0 +1,182 @@
+"""Flower's median round: four no-op clients, FedAvg, no evaluation, and no TLS, which favours it.
+
+    python flower.py fastest|superlink SIZE_BYTES ROUNDS
+
+`fastest` is `start_server`, and `superlink` the recommended deployment. Prints one line of JSON.
+"""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+CLIENTS = 4
+WARM_UP = 1
+PROGRAMS = Path(sys.executable).parent
+
+# Each program notes the time when it has aggregated a round.
+COMMON = """
+import time
+import numpy as np
+
+SIZE, ROUNDS, CLIENTS = {size}, {rounds}, {clients}
+
+def weights():
+    return [np.random.default_rng(0).standard_normal(SIZE // 4, np.float32)]
+
+def round_ended(replies):
+    assert replies == CLIENTS
+    with open({ends!r}, "a") as ends:
+        ends.write(f"{{time.monotonic()}}\\n")
+"""
+
+FASTEST = """
+import sys
+import flwr
+
+class Idle(flwr.client.NumPyClient):
+    def fit(self, parameters, config):
+        return parameters, 1, {}
+
+class Average(flwr.server.strategy.FedAvg):
+    def aggregate_fit(self, number, results, failures):
+        averaged = super().aggregate_fit(number, results, failures)
+        round_ended(len(results))
+        return averaged
+
+role, address = sys.argv[1:]
+if role == "client":
+    flwr.client.start_client(server_address=address, client=Idle().to_client(), insecure=True)
+else:
+    first = flwr.common.ndarrays_to_parameters(weights())
+    everyone = dict(min_fit_clients=CLIENTS, min_available_clients=CLIENTS)
+    strategy = Average(initial_parameters=first, fraction_evaluate=0, **everyone)
+    flwr.server.start_server(
+        server_address=address, strategy=strategy, config=flwr.server.ServerConfig(ROUNDS)
+    )
+time.sleep(600)
+"""
+
+SUPERLINK = """
+from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp import ServerApp
+from flwr.serverapp.strategy import FedAvg
+
+server, client = ServerApp(), ClientApp()
+
+class Average(FedAvg):
+    def aggregate_train(self, number, replies):
+        good = [reply for reply in replies if reply.has_content()]
+        averaged = super().aggregate_train(number, good)
+        round_ended(len(good))
+        return averaged
+
+@server.main()
+def coordinate(grid, context):
+    strategy = Average(fraction_evaluate=0, min_train_nodes=CLIENTS, min_available_nodes=CLIENTS)
+    strategy.start(grid, ArrayRecord(weights()), num_rounds=ROUNDS)
+
+@client.train()
+def idle(message, context):
+    content = {"arrays": message.content["arrays"], "metrics": MetricRecord({"num-examples": 1})}
+    return Message(RecordDict(content), reply_to=message)
+"""
+
+PROJECT = """
+project = {name = "idle", version = "1.0.0", description = "No-op training", dependencies = []}
+tool.flwr.app = {publisher = "benchmark", components = {serverapp = "idle:server", clientapp = "idle:client"}}
+"""
+
+
+def start(home, *command):
+    environment = os.environ | {
+        "PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}",
+        "OPENBLAS_NUM_THREADS": "1",
+        "FLWR_HOME": str(home),
+        "FLWR_LOG_LEVEL": "ERROR",
+        "FLWR_TELEMETRY_ENABLED": "0",
+        "FLWR_DISABLE_UPDATE_CHECK": "1",
+        "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+    }
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    return psutil.Popen([str(part) for part in command], env=environment, **quiet)
+
+
+def unused_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def await_port(process, port):
+    while not any(link.laddr.port == port for link in process.net_connections()):
+        if process.poll() is not None:
+            sys.exit("Flower's server ended early")
+        time.sleep(0.1)
+
+
+def deploy(mode, folder, common):
+    port = unused_port()
+    address, app = f"127.0.0.1:{port}", folder / "idle"
+    app.mkdir()
+    (app / "idle.py").write_text(common + (FASTEST if mode == "fastest" else SUPERLINK))
+    if mode == "fastest":
+        await_port(start(folder, sys.executable, app / "idle.py", "server", address), port)
+        for _ in range(CLIENTS):
+            start(folder, sys.executable, app / "idle.py", "client", address)
+        return
+    (app / "pyproject.toml").write_text(PROJECT)
+    (folder / "config.toml").write_text(f'[superlink.here]\naddress = "{address}"\ninsecure = true\n')
+    local = ("--insecure", "--host", "127.0.0.1", "--port")
+    await_port(start(folder / "link", "flower-superlink", *local, port), port)
+    for number in range(CLIENTS):
+        start(folder / f"node{number}", "flower-supernode", *local, unused_port(), "--superlink", address)
+    start(folder, "flwr", "run", app, "here")
+
+
+def usage():
+    """The CPU seconds of all that we started, and the memory of the largest process."""
+    cpu = largest = 0
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            cpu += sum(process.cpu_times()[:4])
+            largest = max(largest, process.memory_info().rss)
+    return cpu, largest
+
+
+def measure(mode, size, rounds, folder):
+    ends = folder / "ends"
+    ends.touch()
+    deploy(mode, folder, COMMON.format(size=size, rounds=rounds + WARM_UP, clients=CLIENTS, ends=str(ends)))
+    deadline, samples, times = time.monotonic() + 600, [], []
+    while len(times) < rounds + WARM_UP:
+        if time.monotonic() > deadline:
+            sys.exit(f"Flower finished only {len(times)} rounds")
+        time.sleep(0.25)
+        if times := [float(line) for line in ends.read_text().split()]:
+            samples.append((len(times), *usage()))
+    (first, first_cpu, _), (last, last_cpu, _) = samples[0], samples[-1]
+    return {
+        "median_s": median(later - earlier for earlier, later in pairwise(times)),
+        "cpu_s_per_round": (last_cpu - first_cpu) / (last - first) if last > first else None,
+        "peak_bytes": max(sample[2] for sample in samples),
+    }
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            print(json.dumps(measure(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), Path(scratch))))
+        finally:
+            for child in psutil.Process().children(recursive=True):
+                with suppress(psutil.Error):
+                    child.kill()
