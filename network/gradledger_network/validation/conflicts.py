@@ -1,10 +1,10 @@
 """Read conflicts, and the writes of the transactions that have none."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from gradledger_gateway.blocks import Code
 from gradledger_gateway.rwsets import KeySet, MerkleSummary, RangeRead
-from gradledger_network.validation.definitions import Definition
+from gradledger_network.validation.definitions import Definition, read_definition
 from gradledger_network.validation.ranges import summarise
 from gradledger_network.validation.state import Entry, StateView, Write
 
@@ -12,17 +12,22 @@ from gradledger_network.validation.state import Entry, StateView, Write
 class BlockState:
     """The state before a block, under the writes of its valid transactions so far."""
 
-    def __init__(self, state: StateView, number: int, definition: Callable[[str], Definition | None]) -> None:
+    def __init__(self, state: StateView, number: int) -> None:
         self.writes: list[Write] = []
         self._state = state
         self._number = number
-        self._definition = definition
+        self._definitions: dict[str, Definition | None] = {}
         self._written: dict[tuple[str, str, str], Entry | None] = {}
+
+    def definition(self, name: str) -> Definition | None:
+        if name not in self._definitions:
+            self._definitions[name] = read_definition(self._state, name)
+        return self._definitions[name]
 
     def before(self, namespace: str, collection: str, key: str) -> Entry | None:
         """A key as the block found it. A collection's block_to_live makes even the hashes expire."""
         entry = self._state.get(namespace, collection, key)
-        if entry and collection and (definition := self._definition(namespace)):
+        if entry and collection and (definition := self.definition(namespace)):
             settings = definition.collections.get(collection)
             if settings is not None and 0 < settings.block_to_live < self._number - entry.version[0] - 1:
                 return None

@@ -30,7 +30,7 @@ from gradledger_gateway.rwsets import KeySet
 from gradledger_network.validation.config import ChannelConfig
 from gradledger_network.validation.config_update import next_config
 from gradledger_network.validation.conflicts import BlockState
-from gradledger_network.validation.definitions import BUILT_IN_VALIDATION, Definition, read_definition
+from gradledger_network.validation.definitions import BUILT_IN_VALIDATION
 from gradledger_network.validation.envelopes import VALID, Examined, examine
 from gradledger_network.validation.errors import InvalidConfig, InvalidIdentity
 from gradledger_network.validation.state import StateView, Write
@@ -87,8 +87,7 @@ class _Validation:
         self.result = result
         self.config = result.config
         self.state = state
-        self.definitions: dict[str, Definition | None] = {}
-        self.keys = BlockState(state, result.number, self.definition)
+        self.keys = BlockState(state, result.number)
         self.changed_policies: set[tuple[str, str, str]] = set()
 
     def run(self) -> None:
@@ -110,11 +109,6 @@ class _Validation:
                 self.keys.write(index, transaction.key_sets)
             codes.append(code)
         self.result.codes, self.result.writes = bytes(codes), self.keys.writes
-
-    def definition(self, name: str) -> Definition | None:
-        if name not in self.definitions:
-            self.definitions[name] = read_definition(self.state, name)
-        return self.definitions[name]
 
     def creator_code(self, index: int, transaction: Examined) -> int:
         if transaction.channel_id == self.config.channel_id:
@@ -157,7 +151,7 @@ class _Validation:
     def namespace_code(
         self, index: int, namespace: str, key_sets: list[KeySet], endorsers: tuple[bytes, ...]
     ) -> int:
-        config, definition = self.config, self.definition(namespace)
+        config, definition = self.config, self.keys.definition(namespace)
         if definition is None:
             if (namespace == "lscc" and config.has_old_lifecycle) or self.state.get("lscc", "", namespace):
                 return self.take_on_trust(index, "endorsements under the chaincode lifecycle of Fabric 1")
