@@ -3,8 +3,10 @@
 import asyncio
 import logging
 import os
+import resource
 import sys
 
+from gradledger_network.embedded import limits
 from gradledger_network.embedded.server import serve
 from gradledger_network.errors import InputError
 from gradledger_network.folder import NetworkFolder
@@ -14,6 +16,8 @@ def main(path: str) -> int:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     # The loop gives up the GIL at each system call. Beside a busy query it would wait 5 ms for it every time.
     sys.setswitchinterval(0.0002)
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, limits.OPEN_FILES), most))
     try:
         asyncio.new_event_loop().run_until_complete(serve(NetworkFolder.open(path)))
     except InputError as error:

@@ -189,7 +189,7 @@ class Channel:
 
     def _configure(self, config: ChannelConfig, number: int) -> None:
         self.config, self.config_number = config, number
-        self.batch_size = configuration_pb2.BatchSize.FromString(config.value("Orderer/BatchSize"))
+        self.batch_size = batch_size(config)
         self.endorsers: dict[str, LocalNode] = {}  # one peer in good standing for each organisation
         for each in self._nodes:
             if config.satisfies(config.org_policy(each.org), (each.identity.serialized,)):
@@ -199,6 +199,10 @@ class Channel:
         if work not in self.problems:
             log.error("%s: cannot %s: %s", self.name, work, error)
         self.problems[work] = str(error)
+
+
+def batch_size(config: ChannelConfig) -> Any:
+    return configuration_pb2.BatchSize.FromString(config.value("Orderer/BatchSize"))
 
 
 def _sign(block: Any, orderer: Identity, last_config: int) -> None:

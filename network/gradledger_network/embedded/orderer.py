@@ -12,7 +12,7 @@ from gradledger_gateway.blocks import TransactionView
 from gradledger_gateway.messages import signed_envelope
 from gradledger_network.embedded import limits
 from gradledger_network.embedded.access import authenticate, authorise
-from gradledger_network.embedded.channel import Channel
+from gradledger_network.embedded.channel import Channel, batch_size
 from gradledger_network.embedded.errors import Denied, StatusError
 from gradledger_network.embedded.nodes import LocalNode
 from gradledger_network.embedded.rpc import Stream
@@ -77,7 +77,11 @@ async def _enqueue(channel: Channel, transaction: TransactionView) -> None:
 def _reconfigure(channel: Channel, update: Any) -> None:
     channel.flush()  # What was admitted under the old rules is judged by them.
     data, updated = apply_update(channel.config, update)
-    channel.block_signer(updated)  # Refuse a configuration under which no block could follow.
+    # Refuse a configuration under which no block could follow.
+    channel.block_signer(updated)
+    size = batch_size(updated)
+    if not (size.max_message_count and size.absolute_max_bytes and size.preferred_max_bytes):
+        raise InvalidConfig("the batch size must not be zero")
     orderer = channel.block_signer(channel.config)
     raw = signed_envelope(
         orderer, common_pb2.CONFIG, channel.name, data.SerializeToString()

@@ -1,17 +1,19 @@
 """What is on the wire. Each test also runs on real Fabric, which is what makes its expectations right."""
 
+from copy import deepcopy
 from hashlib import sha256
 
 import grpc
 import pytest
-from fabric_protos.common import common_pb2, ledger_pb2
+from fabric_protos.common import common_pb2, configtx_pb2, ledger_pb2
 from fabric_protos.gateway import gateway_pb2, gateway_pb2_grpc
-from fabric_protos.orderer import ab_pb2
+from fabric_protos.orderer import ab_pb2, configuration_pb2
 from fabric_protos.peer import transaction_pb2
 
 from gradledger_chaincode.analytics.samples import Batch, Sample
-from gradledger_gateway import InvalidCommit, Refused, blocks
+from gradledger_gateway import InvalidCommit, Refused, Rejected, blocks
 from gradledger_gateway.messages import signed_envelope
+from gradledger_network.config_diff import config_update
 from gradledger_network.validation.chain import is_signed_by_orderers
 from gradledger_network.validation.config import ChannelConfig
 from tests.support import wire
@@ -107,6 +109,29 @@ def test_broadcast_statuses(network, admin):
         name: common_pb2.Status.Name(wire.broadcast(network, case[0]).status) for name, case in cases.items()
     }
     assert found == {name: status for name, (_, status) in cases.items()}
+
+
+@pytest.mark.parametrize(("signers", "count", "words"), [(2, 100, "Admins|policy"), (3, 0, "batch size")])
+def test_an_undersigned_or_unworkable_config_update_is_refused(
+    network, admin, channel, signers, count, words
+):
+    old = ChannelConfig.from_block(channel.config_block()).config.channel_group
+    new = deepcopy(old)
+    size = configuration_pb2.BatchSize(
+        max_message_count=count, absolute_max_bytes=2**20, preferred_max_bytes=1
+    )
+    new.groups["Orderer"].values["BatchSize"].value = size.SerializeToString()
+    update = configtx_pb2.ConfigUpdateEnvelope(
+        config_update=config_update("main", old, new).SerializeToString()
+    )
+    for org in network.organisations("main")[:signers]:
+        signer = network.credentials(org, "admin").identity
+        header = common_pb2.SignatureHeader(creator=signer.serialized, nonce=b"once").SerializeToString()
+        update.signatures.add(signature_header=header, signature=signer.sign(header + update.config_update))
+    with pytest.raises(Rejected, match=f"BAD_REQUEST.*({words})"):
+        channel.broadcast(
+            signed_envelope(admin, common_pb2.CONFIG_UPDATE, "main", update.SerializeToString())
+        )
 
 
 def test_deliver_statuses(network, admin):
