@@ -7,9 +7,11 @@ import numpy as np
 from gradledger_analytics.arrays import Floats, Integers
 from gradledger_analytics.clustering.kalman import kalman_seeds
 
-STARTS = 10
+STARTS = (8, 60)  # The least and the most. Small problems get more.
+SEARCH_WORK = 1e8
 SEARCH_ROWS = 20_000  # Starts are compared on this many rows, and the best few finished on all.
-FINISHED = 3
+SWAPPED = 3
+FINISHED = 6
 MAX_STEPS = 300
 BLOCK = 1 << 18
 
@@ -35,9 +37,11 @@ class KMeans:
             points if len(points) <= size else points[self._random.choice(len(points), size, replace=False)]
         )
         starts = [("kalman", kalman_seeds(sample, k))]
-        starts += [("k-means++", self._spread_seeds(sample, k)) for _ in range(STARTS)]
-        tried = sorted((self._descend(sample, seeds, name, 1e-4) for name, seeds in starts), key=_cost)
-        finalists = [self._swap_centroids(sample, clusters) for clusters in tried[:FINISHED]]
+        count = int(np.clip(SEARCH_WORK / (len(sample) * k * (points.shape[1] + 16)), *STARTS))
+        starts += [("k-means++", self._spread_seeds(sample, k)) for _ in range(count)]
+        tried = [self._descend(sample, seeds, name, 1e-4) for name, seeds in starts]
+        tried += [self._swap_centroids(sample, clusters) for clusters in _best_distinct(tried, SWAPPED)]
+        finalists = _best_distinct(tried, FINISHED)
         best = min((self._descend(points, one.centroids, one.start, 0) for one in finalists), key=_cost)
         return self._move_points(points, best) if self.q == 2 else best
 
@@ -160,6 +164,21 @@ class KMeans:
 
 def _cost(clusters: Clusters) -> float:
     return clusters.cost
+
+
+def _best_distinct(tried: list[Clusters], count: int) -> list[Clusters]:
+    """The cheapest few, passing over any that part the points almost as a cheaper one does."""
+    kept: list[Clusters] = []
+    for clusters in sorted(tried, key=_cost):
+        if len(kept) < count and all(_agreement(clusters, other) < 0.97 for other in kept):
+            kept.append(clusters)
+    return kept
+
+
+def _agreement(one: Clusters, other: Clusters) -> float:
+    k = len(one.centroids)
+    shared = np.bincount(one.labels * k + other.labels, minlength=k * k).reshape(k, k)
+    return float(shared.max(axis=1).sum() / len(one.labels))
 
 
 def _sums(points: Floats, labels: Integers, k: int) -> Floats:

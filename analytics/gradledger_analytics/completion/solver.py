@@ -158,13 +158,16 @@ class Solver:
         self._steps += 1
         factors, rank = model.factors, model.factors[0].shape[1]
         # The variance of the noise, allowing for the share of the cells that the model can fit by itself.
-        noise = model.error / max(1 - rank * sum(self._shape) / len(self._values), 0.2)
+        freedom = rank * (sum(self._shape) - len(self._shape) + 1)
+        noise = model.error / max(1 - freedom / len(self._values), 0.2)
+        # At first all is unexplained, and a prior as strong as that would shrink a small table to zero.
+        noise = min(noise, 0.1 * len(self._values) / freedom)
         for at, mode in enumerate(self._modes):
             parts = int(np.clip(mode.counts.mean() / (BATCH * rank), 1, mode.width)) if searching else 1
             curvature, pull = mode.equations(factors, slice(self._steps % parts, None, parts))
             previous = factors[at]
             # A Gaussian prior on the rows keeps those with few cells from fitting their noise.
-            curvature += noise / max(np.mean(previous**2), 1e-6) / parts * np.eye(rank)
+            curvature += noise * rank ** (1 / len(factors)) / parts * np.eye(rank)
             gradient = curvature @ previous[..., None] - pull[..., None]
             proximal = max(min(model.error, 1), 1e-9) / (G * parts) * np.eye(rank)
             factors[at] = previous - np.linalg.solve(curvature + proximal, gradient)[..., 0]

@@ -14,6 +14,7 @@ from gradledger_analytics.leakage.data import Column, Target
 SCREEN_ROWS = 400
 PAIR_COLUMNS = 300
 TRIPLE_COLUMNS = 50
+GAIN = 0.65  # A winner of a screen leaves at most this share of what its members leave.
 FUNCTIONS: dict[str, Callable[[Floats], Floats]] = {
     "{}": lambda x: x,
     "1/{}": np.reciprocal,
@@ -40,7 +41,14 @@ def candidates(columns: Sequence[Column], target: Target) -> list[Candidate]:
         found = list(_interactions(columns[:PAIR_COLUMNS], target))
         if len(numbers) > 1:
             found += _Search(numbers[:PAIR_COLUMNS], target).formulas()
-    return list({candidate.derived.name: candidate for candidate in found}.values())
+        return [_rounded(candidate) for candidate in {one.derived.name: one for one in found}.values()]
+
+
+def _rounded(candidate: Candidate) -> Candidate:
+    """Without rounding errors, which would split one value into many."""
+    values = candidate.derived.values
+    step = 2.0 ** np.ceil(np.log2(np.fmax.reduce(np.abs(values)) + 1e-100) - 36)
+    return replace(candidate, derived=replace(candidate.derived, values=np.round(values / step) * step))
 
 
 def _term(column: Column, function: str = "{}") -> Candidate:
@@ -82,6 +90,8 @@ def _weighted_sums(terms: Sequence[Candidate], target: Target) -> Iterator[Candi
         for weight, term in zip(weights[1:], terms[1:], strict=True):
             plain = _joined(plain, "+" if weight > 0 else "−", term)
         yield plain
+    if (np.abs(weights) * known.std(axis=0)).min() < 0.05 * (known @ weights).std():
+        return  # One term adds nothing, and must not be blamed with the others.
     text = terms[0].derived.name + "".join(
         f" {'+' if weight > 0 else '−'} {abs(weight):.3g} × {term.derived.name}"
         for weight, term in zip(weights[1:], terms[1:], strict=True)
@@ -97,6 +107,8 @@ class _Search:
         self.basis = target.take(slice(SCREEN_ROWS)).basis
         self.raw = np.array([column.values[:SCREEN_ROWS] for column in columns]).T
         self.x = filled(self.raw)
+        # Where honest columns are strong, so are their formulas, and a leak has to stand out from them.
+        self.bar = max(GAIN * screens.singles(self.x, self.basis).min(), 0.15)
 
     def formulas(self) -> Iterator[Candidate]:
         yield from self._sums("{}", self.target)
@@ -124,20 +136,25 @@ class _Search:
         pairs = screens.sums_of_two(matrix, matrix, basis)
         pairs[np.tri(len(pairs), dtype=bool)] = 1
         # Beside strong honest columns, a leak shows by how much the pair gains on its members.
-        alone = np.maximum(1 - ((standardised(matrix).T @ basis) ** 2).sum(axis=1) / len(basis), 1e-3)
-        winners = screens.lowest(pairs / np.outer(alone, alone)) + screens.lowest(pairs)
-        triples = screens.sums_of_three(matrix[:, :TRIPLE_COLUMNS], basis)
+        alone = np.maximum(screens.singles(matrix, basis), 1e-3)
         few = alone[:TRIPLE_COLUMNS]
-        winners += screens.lowest(triples / (few[:, None, None] * few[:, None] * few)) + screens.lowest(
-            triples
-        )
+        triples = screens.sums_of_three(matrix[:, :TRIPLE_COLUMNS], basis)
+        winners = [
+            places
+            for sums, members in (
+                (pairs, np.outer(alone, alone)),
+                (triples, np.multiply.outer(np.outer(few, few), few)),
+            )
+            for places in screens.lowest(sums / members, GAIN) + screens.lowest(sums.copy(), GAIN)
+            if sums[places] < min(GAIN * alone[list(places)].min(), self.bar)
+        ]
         for places in dict.fromkeys(winners):
             yield from _weighted_sums([term(at) for at in places], target)
 
     def _products(self, lefts: Sequence[str], rights: Sequence[str], width: int) -> Iterator[Candidate]:
         (left, left_term), (right, right_term) = self._table(lefts, width), self._table(rights, width)
         unexplained = self._apart(screens.products(left, right, self.basis), width)
-        for i, j in screens.lowest(unexplained, 2):
+        for i, j in screens.lowest(unexplained, self.bar, 2):
             yield _joined(left_term(i), "×", right_term(j))
 
     def _apart(self, unexplained: Floats, width: int) -> Floats:
@@ -150,7 +167,7 @@ class _Search:
     def _sums_of_functions(self) -> Iterator[Candidate]:
         matrix, term = self._table(list(FUNCTIONS), TRIPLE_COLUMNS)
         for places in screens.lowest(
-            self._apart(screens.sums_of_two(matrix, matrix, self.basis), TRIPLE_COLUMNS)
+            self._apart(screens.sums_of_two(matrix, matrix, self.basis), TRIPLE_COLUMNS), self.bar
         ):
             pair = [term(at) for at in places]
             yield from _weighted_sums(pair, self.target)
@@ -164,10 +181,12 @@ class _Search:
         i, j = np.triu_indices(x.shape[1], 1)
         first, second = np.r_[i, i, j], np.r_[j, j + x.shape[1], i + x.shape[1]]
         inner = (both.T[first] * both.T[second]).T
-        for at, c in screens.lowest(screens.sums_of_two(inner, x, self.basis)):
+        for at, c in screens.lowest(screens.sums_of_two(inner, x, self.basis), self.bar):
             yield from _weighted_sums([_joined(term(first[at]), "×", term(second[at])), term(c)], self.target)
         a, b = x.T[i], x.T[j]
-        for at, c in screens.lowest(screens.products(np.vstack([a + b, a - b]).T, both, self.basis)):
+        for at, c in screens.lowest(
+            screens.products(np.vstack([a + b, a - b]).T, both, self.basis), self.bar
+        ):
             minus, at = divmod(at, len(i))
             nested = _joined(_joined(term(i[at]), "−" if minus else "+", term(j[at])), "×", term(c))
             yield replace(nested, form="fitted")
@@ -209,7 +228,7 @@ def _interactions(columns: Sequence[Column], target: Target) -> Iterator[Candida
         return
     basis = target.take(slice(SCREEN_ROWS)).basis
     bins = [_bins(column, 4)[:SCREEN_ROWS] for column in usable]
-    for places in screens.lowest(screens.grids(bins, basis)):
+    for places in screens.lowest(screens.grids(bins, basis), 0.9):
         a, b = pair = [usable[at] for at in places]
         yield from (_cells(pair, count) for count in (2, 4, 12, 32) if count**1.5 * 4 <= target.size)
         if not (a.is_category or b.is_category):
@@ -223,7 +242,7 @@ def _interactions(columns: Sequence[Column], target: Target) -> Iterator[Candida
         i, j = np.triu_indices(len(signs), 1)
         agreement = (signs[i] * signs[j]) @ (signs * basis[:, 0].astype(np.float32)).T
         agreement[j[:, None] >= np.arange(len(signs))] = 0
-        for at, c in screens.lowest(1 - agreement.astype(float) ** 2 / len(basis)):
+        for at, c in screens.lowest(1 - agreement.astype(float) ** 2 / len(basis), 0.8):
             trio = [usable[place] for place in (i[at], j[at], c)]
             yield _cells(trio, 2)
             if not any(column.is_category for column in trio):

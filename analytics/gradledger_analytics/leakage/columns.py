@@ -68,7 +68,7 @@ def _remaining(
         if strength >= STRONG and _is_identifier(column, target):
             reason = ", because rows that share it share the target; keep them on one side of a split"
             yield _alone(column, strength, target, sure=False, reason=reason)
-        elif strength >= STRONG and (source := _source(column, strength, leaks)):
+        elif strength >= STRONG and (source := _source(column, leaks, target)):
             yield _alone(column, strength, target, sure=True, reason=f", and it follows {source.name}")
         elif strength >= STRONG:
             reason = "; check that it is known before the target is"
@@ -78,13 +78,14 @@ def _remaining(
             yield _alone(column, strength, target, sure=False, reason=reason)
 
 
-def _source(column: Column, strength: float, leaks: Sequence[Column]) -> Column | None:
-    """A leak whose placeholder this column follows more closely than it follows the target."""
-    for leak in leaks:
+def _source(column: Column, leaks: Sequence[Column], target: Target) -> Column | None:
+    """A leak whose placeholder this column follows, even where the placeholder is wrong about the target."""
+    for leak in leaks if target.labels else ():
         usual = _usual_rows(leak)
-        if leak.distinct > 10 and 0.1 <= usual.mean() <= 0.99:
-            marked = Target(Column(leak.name, usual.astype(float)), ["other", "usual"])
-            if 2 * (1 - score(column, marked)) < 1 - strength:
+        for code in np.unique(target.column.values[usual]) if leak.distinct > 10 else ():
+            rows = target.column.values == code
+            marked = Target(Column(leak.name, usual[rows].astype(float)), ["other", "usual"])
+            if marked.effective_size >= 20 and score(column.take(rows), marked) >= STRONG:
                 return leak
     return None
 
@@ -139,7 +140,7 @@ def _pinned(rows: Mask, target: Target, coverage: float) -> tuple[float, str] | 
         ranks = target.column.ranks[rows]
         low, high = np.sort(ranks)[[count // 100, -1 - count // 100]]
         region = (target.column.ranks >= low) & (target.column.ranks <= high)
-        if region.mean() > 0.55 or count < 0.4 * region.sum():
+        if region.mean() > 0.55 or count < max(0.4 * region.sum(), 0.15 * target.size):
             return None
         values = target.column.values[region]
         outcome = f"{name} from {values.min():g} to {values.max():g}"

@@ -14,7 +14,7 @@ from gradledger_analytics.tables.cells import MISSING
 
 Task = Literal["classification", "regression"]
 
-SAMPLE_ROWS = 10_000
+SAMPLE_ROWS = 5_000
 MIN_ROWS = 20
 MAX_CLASSES = 30  # Rarer ones are scored as one class.
 RARE_CLASS = 20  # A smaller class gets less than an equal say in a score.
@@ -104,29 +104,33 @@ class Target:
         return Target(self.column.take(rows), self.labels)
 
 
-def as_column(cells: pl.Series) -> Column:
-    if cells.dtype == pl.String:
-        text = _fold(cells)
-        if 20 * text.n_unique() > len(text):
-            # "REF-paid-1042" says nothing as a whole, but may once its serial number is gone.
-            stems = text.str.replace_all(r"\d+", "")
-            text = stems if 1 < stems.drop_nulls().n_unique() <= len(text) / 20 else text
-        return Column(cells.name, text.rank("dense").to_numpy().astype(float), is_category=True)
-    if cells.dtype.is_temporal():
+def _as_numbers(cells: pl.Expr, kind: pl.DataType) -> pl.Expr:
+    if kind == pl.String:
+        cells = pl.when(~cells.is_in(MISSING)).then(cells).str.to_lowercase().rank("dense")
+    elif kind.is_temporal():
         cells = cells.dt.epoch("ms") / 86_400_000
-    values = cells.cast(pl.Float64).to_numpy()
+    return cells.cast(pl.Float64)
+
+
+def _column(name: str, cells: pl.Series, is_category: bool) -> Column:
+    values = cells.to_numpy()
     # Squares of anything larger overflow, and an infinity is a gap in all but name.
-    return Column(cells.name, np.where(np.abs(values) < 1e100, values, np.nan))
-
-
-def _fold(cells: pl.Series) -> pl.Series:
-    return cells.set(cells.is_in(MISSING).fill_null(False), None).str.to_lowercase()
+    return Column(name, np.where(np.abs(values) < 1e100, values, np.nan), is_category)
 
 
 def as_columns(frame: pl.DataFrame) -> list[Column]:
     """In order of name, so that the order in the file changes nothing. Constant columns are left out."""
-    columns = (as_column(frame[name]) for name in sorted(frame.columns, key=name_key))
-    return [column for column in columns if column.distinct > 1]
+    numbers = frame.select(_as_numbers(pl.nth(at), kind) for at, kind in enumerate(frame.dtypes))
+    columns = []
+    for cells, kind in zip(numbers, frame.dtypes, strict=True):
+        column = _column(cells.name, cells, kind == pl.String)
+        if column.is_category and column.distinct > frame.height / 20:
+            # "REF-paid-1042" says nothing as a whole, but may once its serial number is gone.
+            stems = frame[[cells.name]].select(_as_numbers(pl.first().str.replace_all(r"\d+", ""), kind))
+            stem = _column(cells.name, stems.to_series(), is_category=True)
+            column = stem if 1 < stem.distinct - stem.empty.any() <= frame.height / 20 else column
+        columns.append(column)
+    return sorted((column for column in columns if column.distinct > 1), key=lambda one: name_key(one.name))
 
 
 def as_target(cells: pl.Series, task: Task | None) -> Target:
@@ -138,7 +142,10 @@ def as_target(cells: pl.Series, task: Task | None) -> Target:
         raise InputError(f"the target {cells.name!r} has one value only, so nothing can give it away")
     few = distinct == 2 or (cells.dtype.is_integer() and distinct <= min(20, len(cells) / 10))
     if (task or ("classification" if is_text or few else "regression")) == "regression":
-        return Target(as_column(cells), None)
+        (column,) = as_columns(cells.to_frame())
+        if column.empty.any():
+            raise InputError(f"the target {cells.name!r} has a value that is not finite; empty that cell")
+        return Target(column, None)
     keys = cells.str.to_lowercase() if cells.dtype == pl.String else cells
     _, first, codes, sizes = np.unique(
         keys.rank("dense").to_numpy(), return_index=True, return_inverse=True, return_counts=True
@@ -158,9 +165,12 @@ def sample_rows(frame: pl.DataFrame, target: Target | None = None) -> Integers:
     """Rows in random order, with rare classes early, so that any first few make a fair sample."""
     priority = np.random.default_rng(0).exponential(size=frame.height)
     order = np.argsort(priority if target is None else priority / target.weights)[:SAMPLE_ROWS]
-    # A repeated row would predict its twin. Where no column tells rows apart, repeats are mere chance.
+    # A repeated row is no new evidence. But where few columns tell rows apart, repeats are mere chance.
     sample = frame[order]
     first = sample.hash_rows().is_first_distinct().to_numpy()
-    if not first.all() and first.sum() >= 100 and any(4 * cells.n_unique() > first.sum() for cells in sample):
-        return order[first]
-    return order
+    if first.all() or first.sum() < MIN_ROWS:
+        return order
+    telling = sum(
+        4 * count > first.sum() for count in sample.select(pl.all().n_unique()).row(0) if count > 10
+    )
+    return order[first] if telling >= 3 else order

@@ -94,6 +94,9 @@ def _scored(
         if derived.is_category and 5 * derived.distinct > judge.size:
             continue
         strength = score(derived, judge)
+        if judge.labels and strength >= 0.9 and not derived.is_category:
+            # Neighbours blur the edge of each class, which must not make an exact formula look inexact.
+            strength = max(strength, 1 - spread_within(derived, judge) * judge.column.distinct**2)
         searched = len(candidate.members) * math.log(6 * width) + math.log(1e6)
         # A row of a class can be fitted by luck half the time, however exactly.
         per_row = min(-math.log(max(1 - strength, 1e-12)) / 2, math.log(2) if target.labels else math.inf)
@@ -112,7 +115,7 @@ def _judge(
 ) -> Finding:
     alone, derived = max(scores[name] for name in candidate.members), candidate.derived
     if target.labels is None:
-        sure = strength >= (0.995 if candidate.form == "plain" else 0.999)
+        sure = strength >= (0.985 if candidate.form == "plain" else 0.999)
     elif candidate.form == "cells":
         sure = strength >= 0.85 and alone <= 0.2
     else:
@@ -125,10 +128,11 @@ def _judge(
         f"and none of these columns more than {percent(alone)} alone"
     )
     # A weighted sum of useful columns is what an honest model is.
-    telling = alone <= 0.3 and (candidate.form != "fitted" or target.labels is None)
+    telling = alone <= 0.3 and (candidate.form != "fitted")
     if not sure and telling and worth_testing(strength, target):
-        origin = witnesses.origin(derived, strength, {*candidate.members, *known})
-        if is_copy(derived, strength, origin, target):
+        without = {*candidate.members, *known}
+        origin = witnesses.origin(derived, strength, without)
+        if is_copy(derived, strength, origin, target) and witnesses.any_detached(candidate.members, without):
             sure, evidence = True, evidence + COPY
     kind = "interaction" if candidate.form == "cells" else "formula"
     return Finding(sorted(candidate.members), kind, sure, evidence, strength, derived)  # type: ignore[arg-type]

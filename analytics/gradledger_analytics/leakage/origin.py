@@ -17,6 +17,7 @@ from gradledger_analytics.leakage.data import Column, Target
 MAX_WITNESSES = 60
 MAX_ROWS = 4_000
 TWIN = 0.95
+MAX_TWINS = 3  # The column itself included. More are a family of measurements, such as a spectrum.
 LEVEL = 0.002  # How often each of the three tests takes a true copy for an honest column.
 
 
@@ -60,6 +61,9 @@ class Witnesses:
     def _residual(self, matrix: Floats) -> Floats:
         return matrix - self._basis @ (self._basis.T @ matrix)
 
+    def any_detached(self, names: Collection[str], without: Collection[str]) -> bool:
+        return any(self.origin(one, 0, without).detached for one in self._columns if one.name in names)
+
     def origin(self, column: Column, strength: float, without: Collection[str]) -> Origin:
         """Test `column` against every column that is not named in `without`."""
         names, matrix, residuals = self._features
@@ -68,7 +72,7 @@ class Witnesses:
         noise = self._residual(standardised(ranks[:, None]))[:, 0]
         # The same column in another unit is no witness.
         twins = np.abs(noise @ residuals) > TWIN * np.linalg.norm(noise) * size**0.5 + 1e-6
-        kept = np.array([name not in without for name in names]) & ~twins
+        kept = np.array([name not in without for name in names]) & ~(twins & (twins.sum() <= MAX_TWINS))
         if not kept.any():
             return Origin(detached=True, witnessed=False, odd=False)
         others, residuals = matrix[:, kept], residuals[:, kept]

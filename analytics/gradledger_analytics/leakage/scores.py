@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gradledger_analytics.arrays import Floats, Integers
+from gradledger_analytics.arrays import Floats, Integers, standardised
 from gradledger_analytics.leakage.data import Column, Target
 
 COMMON_VALUE = 0.05
@@ -42,8 +42,10 @@ def score(column: Column, target: Target) -> float:
             best = max(best, windowed(1 if target.labels else int(target.size**0.25)))
         if best > 0.2 and len(sizes) <= min(20, target.size / 20):
             best = max(best, skill(sums.take(group, axis=1) - own))
-    if best > 0.3 and target.labels is None and not column.is_category and not column.empty.any():
-        best = max(best, _line(column.ranks, target.column.ranks), _line(*_trimmed(column, target)))
+    if best > 0.05 and target.labels is None and not column.is_category and not column.empty.any():
+        best = max(best, _cubic(column.values, target.column.values))
+        if best > 0.5:
+            best = max(best, _cubic(column.ranks, target.column.ranks))
     return max(best, 0.0)
 
 
@@ -56,15 +58,14 @@ def _neighbours(sums: Floats, sizes: Integers, reach: int) -> Floats:
     return running.take(high, axis=1) - (running - sums).take(low, axis=1) - sums
 
 
-def _trimmed(column: Column, target: Target) -> tuple[Floats, Floats]:
-    """Without the extremes, which would draw a line by themselves."""
-    inner = np.abs(target.column.ranks - 0.5) < 0.5 - max(0.005, 3 / target.size)
-    return column.values[inner], target.column.values[inner]
-
-
-def _line(x: Floats, y: Floats) -> float:
-    if len(x) < 3:
-        return 0.0
-    x, y = x - x.mean(), y - y.mean()
-    spread = float(x @ x) ** 0.5 * float(y @ y) ** 0.5
-    return 1 - (1 - (float(x @ y) / spread) ** 2) * (len(x) - 1) / (len(x) - 2) if spread else 0.0
+def _cubic(x: Floats, y: Floats) -> float:
+    """The leave-one-out R² of a cubic. Where tails are heavy, noise swamps the ranks but not the values."""
+    z = standardised(x[:, None])[:, 0]
+    terms = np.array([np.ones(len(z)), z, z * z, z * z * z])
+    mapped = np.linalg.pinv(terms @ terms.T, hermitian=True) @ terms
+    errors = (y - (mapped @ y) @ terms) / np.maximum(1 - (mapped * terms).sum(axis=0), 1e-6)
+    # A few extreme rows would make any curve look good, so they earn no credit and cost nothing.
+    squares, trimmed = (y - y.mean()) ** 2, max(3, len(y) // 200)
+    usual = np.argpartition(squares, -trimmed)[:-trimmed]
+    spread = y[usual].var()
+    return float(1 - np.mean(errors[usual] ** 2) / spread) if spread > 0 else 0.0

@@ -13,12 +13,12 @@ from gradledger_analytics.arrays import Floats, Integers
 TINY = 1e-11
 
 
-def lowest(unexplained: Floats, count: int = 1) -> list[tuple[int, ...]]:
-    """The places of the lowest entries. It overwrites them."""
+def lowest(unexplained: Floats, below: float, count: int = 1) -> list[tuple[int, ...]]:
+    """The places of the lowest entries, if they are below `below`. It overwrites them."""
     places = []
     for _ in range(count):
         place = np.unravel_index(unexplained.argmin(), unexplained.shape)
-        if unexplained[place] < 1:
+        if unexplained[place] < below:
             places.append(tuple(map(int, place)))
         unexplained[place] = 1
     return places
@@ -28,6 +28,12 @@ def _unit(terms: Floats) -> Floats:
     centred = terms - terms.mean(axis=0)
     unit: Floats = centred / (np.sqrt(np.einsum("ij,ij->j", centred, centred)) + 1e-300)
     return unit
+
+
+def singles(terms: Floats, basis: Floats) -> Floats:
+    """Wilks' lambda of each term."""
+    unexplained: Floats = 1 - ((_unit(terms).T @ basis) ** 2).sum(axis=1)
+    return unexplained
 
 
 def sums_of_two(left: Floats, right: Floats, basis: Floats) -> Floats:

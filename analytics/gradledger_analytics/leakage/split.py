@@ -19,6 +19,7 @@ _PERSON = (
     "account|athlete|borrower|client|customer|cust|driver|employee|household|individual|member|participant"
     "|patient|person|player|respondent|speaker|student|subject|subj|user|volunteer"
 )
+_REFIT = "; fit the scaler on the training rows"
 _KEY = "id|uuid|no|nr|nbr|num|number|code|key|name"
 
 
@@ -55,7 +56,7 @@ def _is_serial(column: Column, cut: int) -> bool:
 def _shared_groups(both: pl.DataFrame, cut: int, declared: Sequence[str]) -> Iterator[Finding]:
     for cells in both:
         key = name_key(cells.name).replace(".", "").replace("-", "")
-        is_person = re.fullmatch(f"({_PERSON})s?({_KEY})?|id({_PERSON})", key)
+        is_person = re.fullmatch(f"({_PERSON})({_KEY})?|id({_PERSON})", key)
         is_key = re.search(r"(?i:(^|[\W_])id$|^(group|recording|session)$)|[a-z]I[dD]$", cells.name)
         if cells.name not in declared:
             if not (is_person or is_key) or cells.dtype.is_float() or cells.n_unique() < 5:
@@ -76,13 +77,13 @@ def _shared_groups(both: pl.DataFrame, cut: int, declared: Sequence[str]) -> Ite
 
 
 def _beyond_chance(hits: int, trials: int, usual_hits: int, usual_trials: int) -> bool:
-    """Whether two rates differ by a likelihood ratio that chance gives once in a million times."""
+    """Whether two rates differ by a likelihood ratio that chance gives once in 10,000 times."""
 
     def fit(count: int, total: int) -> float:
         return sum(part * math.log(part / total) for part in (count, total - count) if part)
 
     gain = fit(hits, trials) + fit(usual_hits, usual_trials) - fit(hits + usual_hits, trials + usual_trials)
-    return hits / trials > usual_hits / usual_trials and gain > 11
+    return hits / trials > usual_hits / usual_trials and gain > 7.5
 
 
 def _shared_rows(columns: Sequence[Column], cut: int) -> Iterator[Finding]:
@@ -90,13 +91,14 @@ def _shared_rows(columns: Sequence[Column], cut: int) -> Iterator[Finding]:
     hashes = pl.DataFrame({column.name: column.groups[0] for column in columns}).hash_rows()
     copied = hashes[cut:].is_in(hashes[:cut].implode()).to_numpy()
     tested, count = len(copied), int(copied.sum())
-    # Rows of a few common values match by chance. The factor of 2 allows for related columns.
+    # Rows of a few common values match by chance. The factor allows for related columns.
     surprise = sum(np.log(len(hashes) / column.groups[1])[column.groups[0][cut:]] for column in columns)
-    telling = int((copied & (surprise > 2 * math.log(cut * tested))).sum())
-    unusual = _beyond_chance(count, tested, int(hashes[:cut].is_duplicated().sum()), cut)
-    if telling or unusual:
+    telling = int((copied & (surprise > 1.5 * math.log(cut * tested))).sum())
+    repeated = int(hashes[:cut].is_duplicated().sum())
+    unusual = _beyond_chance(count, tested, repeated, cut)
+    if telling or unusual or count / tested > 1.5 * repeated / cut:
         evidence = f"{count:,} of the {tested:,} test rows are also training rows"
-        yield Finding(names, "duplicates", unusual or telling >= min(3, tested / 100), evidence)
+        yield Finding(names, "duplicates", unusual or telling >= min(3, tested / 10), evidence)
 
     distinct = np.flatnonzero(hashes[:cut].is_first_distinct().to_numpy())
     fresh = cut + np.flatnonzero(~copied)
@@ -105,15 +107,15 @@ def _shared_rows(columns: Sequence[Column], cut: int) -> Iterator[Finding]:
     points, random = _coordinates(columns), np.random.default_rng(0)
     probes, controls = (random.permutation(rows)[:PROBES] for rows in (fresh, distinct))
     gaps, usual = _gaps(points, probes, distinct, skip=0), _gaps(points, controls, distinct, skip=1)
-    measured = sum(not column.is_category and column.distinct > 50 for column in columns)
-    for limit in (NEAR, NEAR / 3, NEAR / 10):
+    measured = sum(not column.is_category and column.distinct > min(50, cut / 3) for column in columns)
+    for limit in (NEAR, NEAR / 3, NEAR / 10, NEAR / 30):
         near = int((gaps < limit).sum())
         # Copies made before the split are as common inside training, so geometry has a say too.
-        impossible = measured >= 5 and limit < NEAR and near >= max(5, 0.05 * len(gaps))
+        impossible = measured >= 5 and limit < NEAR and near >= max(3, 0.05 * len(gaps))
         if impossible or _beyond_chance(near, len(gaps), int((usual < limit).sum()), len(usual)):
             evidence = (
-                f"{near:,} of {len(gaps):,} test rows checked lie at least {1 / limit:.0f} times nearer to one "
-                "training row than to its neighbours"
+                f"{near:,} of {len(gaps):,} test rows checked lie at least {1 / limit:.0f} times nearer to "
+                "one training row than to its neighbours"
             )
             yield Finding(names, "near-copies", True, evidence)
             return
@@ -166,14 +168,14 @@ def _shared_scaling(columns: Sequence[Column], cut: int) -> Iterator[Finding]:
         if (whole := off_standard(column.values)) < 0.02 / len(column.values) ** 0.5
         and off_standard(column.values[:cut]) > 10 * whole
     ]
-    if len(centred) >= 2 or any(off_standard(one.values) < 1e-6 for one in varied if one.name in centred):
+    if len(centred) >= 2 or any(
+        off_standard(one.values) < 0.003 / len(one.values) ** 0.5 for one in varied if one.name in centred
+    ):
         evidence = "these columns have mean 0 and deviation 1 over both tables together, but not in training"
-        yield Finding(centred, "scaling", True, evidence + "; fit the scaler on the training rows")
+        yield Finding(centred, "scaling", True, evidence + _REFIT)
     inside = [one for one in varied if np.nanmin(one.values) > -1e-9 and np.nanmax(one.values) < 1 + 1e-9]
     spanning = [column for column in inside if spans_unit(column.values)]
     borrowed = [column.name for column in spanning if not spans_unit(column.values[:cut])]
     if borrowed and len(spanning) == len(inside):
-        evidence = (
-            "these columns reach exactly 0 and 1 only with the test rows; fit the scaler on the training rows"
-        )
+        evidence = "these columns reach exactly 0 and 1 only with the test rows" + _REFIT
         yield Finding(borrowed, "scaling", len(spanning) >= 2, evidence)

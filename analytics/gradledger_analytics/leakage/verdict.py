@@ -5,7 +5,7 @@ import numpy as np
 from gradledger_analytics.leakage.data import Column, Target
 from gradledger_analytics.leakage.origin import Origin
 
-EXACT = 0.985
+EXACT = 0.98
 STRONG = 0.8
 COPY = "; among rows with the same target it is unrelated to every other column, as a noisy copy would be"
 
@@ -13,7 +13,8 @@ COPY = "; among rows with the same target it is unrelated to every other column,
 def worth_testing(strength: float, target: Target) -> bool:
     """Whether a score is high enough, on enough rows, for its origin to settle the matter."""
     floor = 0.45 if target.labels else 0.7
-    return target.effective_size >= (25 if strength >= STRONG else 120) and strength >= floor
+    is_high = strength >= (STRONG if target.labels else 0.9)
+    return target.effective_size >= (25 if is_high else 120) and strength >= floor
 
 
 def is_copy(column: Column, strength: float, origin: Origin, target: Target) -> bool:

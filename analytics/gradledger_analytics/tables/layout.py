@@ -25,6 +25,8 @@ def tidy_name(name: str) -> str:
 
 def check_names(names: Sequence[str]) -> None:
     for name, count in Counter(names).items():
+        if name == "*" or (name.startswith("^") and name.endswith("$")):  # Polars takes these as patterns.
+            raise InputError(f"the column name {name!r} reads as a pattern; rename it")
         if count > 1:
             raise InputError(f"{count} columns are named {name!r}; give each its own name")
 
@@ -53,6 +55,9 @@ def split_grid(grid: pl.DataFrame, name: str) -> Table:
     if has_units:
         log.warning("note: %s: row %d holds units, not data", name, rows[start + 1])
     body, rows = grid[start + 1 + has_units :], rows[start + 1 + has_units :]
+    while body.height > 1 and _ends_in_footer(body):
+        log.warning("note: %s: row %d is a total or a footnote, not data", name, rows[-1])
+        body, rows = body[:-1], rows[:-1]
 
     last_named = max(position for position, cell in enumerate(header) if cell)
     columns, units = [], {}
@@ -65,7 +70,7 @@ def split_grid(grid: pl.DataFrame, name: str) -> Table:
                 "name the column, or put quotes around a cell that holds the separator"
             )
         columns.append(values.alias(tidy_name(cell or f"column {position + 1}")))
-        if has_units and (unit := below[0][position]):
+        if has_units and (unit := below[0][position]) and unit not in MISSING:
             units[columns[-1].name] = unit.strip("()[]")
     check_names([column.name for column in columns])
     return Table(pl.DataFrame(columns), name, rows, units=units)
@@ -124,6 +129,18 @@ def _is_units(row: Row, below: Sequence[Row]) -> bool:
     words = [
         cell for cell in numeric if cell and cell not in MISSING and not re.match(r"[-+$€£]?[\d.,]{2}", cell)
     ]
-    return len(words) >= max(2, len(numeric) / 3) or any(
-        re.fullmatch(r"[(\[].*[)\]]", word) for word in words
-    )
+    is_unit = any(re.fullmatch(r"[(\[].*[)\]]|%|\S+/\S+", word) for word in words)
+    all_dashes = len(numeric) > 1 and set(numeric) == {"-"} and set(row) <= {"-", None}
+    return is_unit or all_dashes or len(words) >= max(2, len(numeric) / 3)
+
+
+def _ends_in_footer(body: pl.DataFrame) -> bool:
+    """Whether the last row is a total, or one remark in a first column that is not like it."""
+    row = body.row(-1)
+    place = min(_filled(row))
+    label, above = row[place], body.to_series(place)[:-1]
+    if re.fullmatch(r"(?i)(grand )?(totals?|sum|summe|gesamt|average|mean):?", label):
+        return label not in above and not any(map(str.isalpha, filter(None, row[place + 1 :])))
+    if body.width < 3 or len(_filled(row)) > 1 or place or _is_number(label):
+        return False
+    return _is_number(above[-1]) or bool(re.match(r"(?i)[*#`]|(source|note)s?:", label))

@@ -77,8 +77,9 @@ def _from_frame(frame: pl.DataFrame, name: str) -> Table:
     if frame.is_empty():
         raise InputError("it has no rows")
     files.check_shape(*frame.shape)
-    columns = [_plain(values).alias(tidy_name(values.name)) for values in frame]
-    check_names([values.name for values in columns])
+    names = [tidy_name(column) for column in frame.columns]
+    check_names(names)
+    columns = [_plain(values.alias(column)) for values, column in zip(frame, names, strict=True)]
     return Table(pl.DataFrame(columns), name, pl.int_range(1, frame.height + 1, eager=True))
 
 

@@ -78,6 +78,11 @@ class Table:
         if not good.all():
             self.refuse((~good).arg_true()[0], column, problem)
 
+    def holds_numbers(self, column: str) -> bool:
+        """Also if a bad cell spoils them, so that `numbers` gets to report that cell."""
+        cells = doubt.reading if (doubt := self.doubts.get(column)) else self.frame[column]
+        return cells.dtype.is_numeric()
+
     def filled(self, name: str) -> pl.Series:
         """A column with no empty cell."""
         values = self.frame[self.column(name)]

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from gradledger.analyses.plot_files import check_plot_path
-from gradledger.errors import InputError
 from gradledger.queries import run_query
+from gradledger_analytics.errors import InputError
 from gradledger_analytics.tables import Table, TableSource, load_table
 
 if TYPE_CHECKING:
@@ -66,13 +66,7 @@ def cluster(
 
 
 def _measurements(table: Table, skipped: set[str]) -> list[str]:
-    """Columns of numbers, also those that a bad cell spoils, so that the cell is reported."""
-    names = [
-        cells.name
-        for cells in table.frame
-        if cells.count()
-        and (doubt.reading if (doubt := table.doubts.get(cells.name)) else cells).dtype.is_numeric()
-    ]
+    names = [cells.name for cells in table.frame if cells.count() and table.holds_numbers(cells.name)]
     measured = [name for name in names if not _counts_rows(table.frame[name])] or names
     if left_out := [name for name in table.frame.columns if name not in {*measured, *skipped}]:
         log.warning("note: left out as text, dates or row numbers: %s", ", ".join(map(repr, left_out)))

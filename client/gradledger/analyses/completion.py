@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from gradledger.errors import InputError
 from gradledger.queries import run_query
-from gradledger_analytics.tables import Table, TableSource, find_column, load_table
+from gradledger_analytics.errors import InputError
+from gradledger_analytics.tables import Table, TableSource, find_column, load_table, name_key
 
 if TYPE_CHECKING:
     from gradledger.session import Session
@@ -34,7 +34,8 @@ def complete(
     """
     table = load_table(file, day_first=day_first, sheet=sheet)
     asked = table if at is None else load_table(at, day_first=day_first)
-    value = table.column(value) if value else _value_column(table, asked)
+    lacking = [name for name in table.frame.columns if find_column(asked.frame.columns, name) is None]
+    value = table.column(value) if value else _value_column(table, lacking)
     values = table.numbers([value], allow_empty=True)[:, 0]
     observed = pl.Series(~np.isnan(values))
     if not observed.any():
@@ -43,29 +44,34 @@ def complete(
         log.warning("note: %d rows have no %r, and count as gaps", (~observed).sum(), value)
 
     cells, wanted = [], []
-    for name in table.frame.columns:
-        if name != value:
-            labels, others = _alike(table, asked, name)
-            cells.append(labels.filter(observed))
-            wanted.append(others.filter(~observed) if at is None else others)
-            seen = others.is_in(cells[-1].unique().implode())
-            asked.require(
-                seen, asked.column(name), f"has no observed cell in {table.name}, so nothing is known of it"
-            )
+    for name in _index_columns(table, value, lacking):
+        labels, others = _alike(table, asked, name)
+        cells.append(labels.filter(observed))
+        wanted.append(others.filter(~observed) if at is None else others)
+        seen = others.is_in(cells[-1].unique().implode())
+        asked.require(seen, asked.column(name), f"has no observed cell in {table.name}; leave that row out")
     cells.append(pl.Series(value, values).filter(observed))
     tables = {"cells": pl.DataFrame(cells), "at": pl.DataFrame(wanted)}
     result = run_query("complete", tables, {"rank": rank, "seed": seed}, session=session, record=record)
     return result if at is not None else result | {"rows": table.rows.filter(~observed).to_list()}
 
 
-def _value_column(table: Table, asked: Table) -> str:
-    """The one column that the cells to fill lack, or else the last."""
-    lacking = [name for name in table.frame.columns if find_column(asked.frame.columns, name) is None]
-    if len(lacking) > 1:
-        raise InputError(
-            f"{asked.name} lacks {lacking[0]!r} and {lacking[1]!r}; it needs every column but the value"
-        )
-    return (lacking or table.frame.columns)[-1]
+def _value_column(table: Table, lacking: list[str]) -> str:
+    """The last column of numbers that the cells to fill lack; or else the table's last column."""
+    numeric = [name for name in lacking if table.holds_numbers(name)]
+    return (numeric or table.frame.columns)[-1]
+
+
+def _index_columns(table: Table, value: str, lacking: list[str]) -> list[str]:
+    """In order of name. One that the cells to fill lack is a remark, if the rest tell the cells apart."""
+    index = sorted(
+        (name for name in table.frame.columns if name != value and name not in lacking), key=name_key
+    )
+    if unused := [name for name in lacking if name != value]:
+        if len(index) < 2 or table.frame[index].is_duplicated().any():
+            raise InputError(f"the cells to fill have no column {unused[0]!r}; give them every index column")
+        log.warning("note: not used as an index or as the value: %s", ", ".join(map(repr, unused)))
+    return index
 
 
 def _alike(table: Table, asked: Table, name: str) -> tuple[pl.Series, pl.Series]:

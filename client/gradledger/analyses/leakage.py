@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from gradledger.analyses.plot_files import check_plot_path
-from gradledger.errors import InputError
 from gradledger.queries import run_query
+from gradledger_analytics.errors import InputError
 from gradledger_analytics.leakage.data import Task
 from gradledger_analytics.tables import Table, TableSource, find_column, load_table
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gradledger.errors import InputError
+from gradledger_analytics.errors import InputError
 
 
 def check_plot_path(plot: str | Path | None) -> Path | None:

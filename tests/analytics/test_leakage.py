@@ -1,0 +1,194 @@
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+
+from benchmarks.cluster import sensor_windows
+from benchmarks.coupled_pairs import balanced_accuracy
+from benchmarks.planted_leaks import PLANTS, blamed, plant
+from gradledger_analytics.errors import InputError
+from gradledger_analytics.leakage.search import find_leaks
+from gradledger_analytics.tables import read_table
+
+
+def honest(seed=0, rows=1200, kind="class"):
+    """Columns with shared causes, some of them strong, and a target that those causes drive."""
+    random = np.random.default_rng(seed)
+    causes = random.normal(size=(rows, 3))
+    x = causes @ random.normal(size=(3, 8)) + random.normal(0, 0.5, (rows, 8))
+    y = x[:, 0] / x[:, 0].std() * 2 + causes[:, 1] + random.normal(0, 0.7, rows)
+    targets = {"class": y > 0.5, "three": np.digitize(y, [-1, 1]), "number": y}
+    frame = pl.DataFrame(x, [f"x{at}" for at in range(8)], orient="row")
+    return frame.with_columns(town=random.choice(["north", "south", "east"], rows), y=targets[kind])
+
+
+def kinds(findings):
+    return {(finding["kind"], *finding["columns"]) for finding in findings}
+
+
+def test_the_reference_tables(shared):
+    found, alarms = set(), set()
+    for name, facts in json.loads((shared / "data/tables/truth.json").read_text()).items():
+        named = blamed(read_table(shared / "data/tables" / name), facts["target"])
+        found |= named & set(facts["leaks"])
+        alarms |= named - set(facts["leaks"])
+    assert found >= {"boat", "body", "expenditure", "share", "casual", "registered"}
+    assert not alarms
+
+
+@pytest.mark.parametrize("kind", ["class", "three", "number"])
+def test_honest_tables_raise_no_alarm(kind):
+    for seed in range(12):
+        assert not blamed(honest(seed, rows=[60, 300, 1500][seed % 3], kind=kind), "y")
+
+
+@pytest.mark.parametrize("kind", ["class", "three", "number"])
+@pytest.mark.parametrize("leak", [name for name in PLANTS if name != "copy, noise 0.5"])
+def test_a_planted_leak_is_found_and_nothing_else(kind, leak):
+    if planted := plant(honest(kind=kind), "y", leak, seed=1):
+        assert blamed(planted[0], "y") == planted[1]
+
+
+def test_a_strong_cause_is_for_review_only():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(2000, 4))
+    frame = pl.DataFrame(x, list("abcd"), orient="row")
+    for y in (x[:, 0] + 0.3 * x[:, 1], x[:, 0] + 0.15 * x[:, 1] > 0):
+        result = find_leaks(
+            train=frame.with_columns(y=y + random.normal(0, 0.2, 2000) if y.dtype == float else y), target="y"
+        )
+        assert not result["leaks"] and ("single", "a") in kinds(result["review"])
+
+
+def test_a_column_that_is_filled_for_one_class_only():
+    y = np.arange(400) % 2
+    frame = pl.DataFrame({"x": [1.0 if label else None for label in y], "y": y})
+    (leak,) = find_leaks(train=frame, target="y")["leaks"]
+    assert (leak["columns"], leak["kind"]) == (["x"], "missingness") and leak["probability"] > 0.99
+    assert leak["evidence"] == "x has a value in 200 rows, and all of them have y = 1"
+
+
+def test_a_label_inside_a_reference_number():
+    frame = honest().with_row_index("row")
+    frame = frame.with_columns(ticket=pl.format("T-{}-{}", "y", "row")).drop("row")
+    assert blamed(frame, "y") == {"ticket"}
+
+
+def test_a_duration_between_two_dates_and_two_formulas_at_once():
+    frame = honest(kind="number").with_columns(y=(pl.col("y") * 10).round().cast(pl.Int32) + 100)
+    start = pl.Series(np.random.default_rng(0).integers(15_000, 19_000, frame.height), dtype=pl.Int32)
+    frame = frame.with_columns(start=start.cast(pl.Date), end=(start + frame["y"]).cast(pl.Date))
+    frame, planted = plant(frame, "y", "ratio", seed=0)
+    assert kinds(find_leaks(train=frame, target="y")["leaks"]) == {
+        ("formula", "end", "start"),
+        ("formula", *sorted(planted)),
+    }
+
+
+def test_parity_of_three_flags():
+    flags = np.random.default_rng(0).integers(2, size=(2, 1200))
+    frame = honest().with_columns(
+        a=flags[0], b=flags[1], c=pl.col("y").cast(int) ^ pl.Series(flags[0] ^ flags[1])
+    )
+    assert kinds(find_leaks(train=frame, target="y")["leaks"]) == {("interaction", "a", "b", "c")}
+
+
+def test_declared_columns_and_the_order_of_columns():
+    frame = plant(honest(), "y", "difference", seed=0)[0]
+    result = find_leaks(train=frame, target="y", after=["x3"])
+    assert kinds(result["leaks"]) == {("declared", "x3"), ("formula", "extra 0", "extra 1")}
+    assert find_leaks(train=frame[:, ::-1], target="y", after=["x3"]) == result
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_odd_columns_never_break_the_search(seed):
+    random = np.random.default_rng(seed)
+    rows = int(random.choice([40, 150]))
+    draws = [
+        lambda: np.zeros(rows),
+        lambda: np.full(rows, np.nan),
+        lambda: np.where(random.random(rows) < 0.9, np.nan, random.normal(size=rows)),
+        lambda: np.where(random.random(rows) < 0.3, np.nan, random.normal(size=rows)),
+        lambda: random.normal(size=rows) * 10.0 ** random.integers(-200, 200),
+        lambda: random.choice([np.inf, 0, 1], rows),
+        lambda: random.integers(-1, 2, rows),
+        lambda: random.random(rows) < 0.05,
+        lambda: random.integers(rows, size=rows).astype(str),
+    ]
+    columns = {f"c{at}": draws[random.integers(len(draws))]() for at in range(random.integers(1, 7))}
+    y = random.normal(size=rows)
+    frame = read_table({**columns, "y": [y, y > 0, y.round().astype(int)][seed % 3]})
+    result = find_leaks(train=frame[10:], test=frame[:10], target="y")
+    assert not [leak for leak in result["leaks"] if leak["score"]]
+
+
+def split_leaks(train, test, **options):
+    return {leak["kind"]: leak for leak in find_leaks(train=train, test=test, target="y", **options)["leaks"]}
+
+
+def test_a_fair_split_is_clean_even_with_few_distinct_rows():
+    frame = honest()
+    assert not split_leaks(frame[:900], frame[900:].drop("y"))
+    coarse = frame.select(pl.col("x1", "x2") > 0, "town", "y")
+    assert not split_leaks(coarse[:900], coarse[900:])
+    assert not split_leaks(frame[:900].with_row_index("user_id"), frame[900:].with_row_index("user_id"))
+
+
+def test_shared_rows_are_found_under_new_row_numbers():
+    frame = honest()
+    found = split_leaks(frame[:900].with_row_index("n"), frame[893:].with_row_index("n", 900))
+    assert list(found) == ["duplicates"] and found["duplicates"]["evidence"].startswith(
+        "7 of the 307 test rows"
+    )
+
+
+def test_near_copies():
+    frame, random = honest(), np.random.default_rng(0)
+    copies = frame[:30].with_columns(
+        frame[name][:30] + random.normal(0, 0.02, 30) for name in frame.columns[:8]
+    )
+    assert list(split_leaks(frame[:900], pl.concat([frame[900:], copies]))) == ["near-copies"]
+
+
+def test_people_on_both_sides():
+    frame = honest().with_columns(pl.Series("Patient ID", np.arange(1200) % 40), ward=np.arange(1200) // 100)
+    assert split_leaks(frame[:850], frame[850:])["group"]["columns"] == ["Patient ID"]
+    frame = frame.drop("Patient ID")
+    assert split_leaks(frame[:850], frame[850:], groups=["ward"])["group"]["columns"] == ["ward"]
+    assert not split_leaks(frame[:900], frame[900:], groups=["ward"])
+
+
+@pytest.mark.parametrize(
+    "centre_and_unit", [lambda x: (x.mean(), x.std()), lambda x: (x.min(), x.max() - x.min())]
+)
+def test_scaling_fitted_on_both_tables(centre_and_unit):
+    def scaled(rows):
+        frame = honest()
+        constants = {name: centre_and_unit(frame[name][:rows]) for name in frame.columns[:8]}
+        frame = frame.with_columns(((frame[name] - a) / b).round(5) for name, (a, b) in constants.items())
+        return frame[:900], frame[900:]
+
+    assert list(split_leaks(*scaled(1200))) == ["scaling"]
+    assert not split_leaks(*scaled(900))
+
+
+@pytest.mark.usefixtures("shared")
+def test_coupled_sensor_features():
+    assert balanced_accuracy(sensor_windows("shoulder_watch.csv.gz"), rounds=20) > 0.93
+
+
+@pytest.mark.parametrize(
+    ("frame", "options", "message"),
+    [
+        (honest()[:10], {}, "takes 20"),
+        (honest().with_columns(y=1), {}, "one value only"),
+        (honest().with_columns(y=pl.col("x0").cast(str)), {}, "differs in most rows"),
+        (honest(), {"task": "regression"}, "holds text"),
+        (honest(), {"groups": ["town"]}, "needs a test table"),
+        (honest(), {"test": pl.DataFrame({"other": [1]})}, "none of the training table's columns"),
+    ],
+)
+def test_refusals(frame, options, message):
+    with pytest.raises(InputError, match=message):
+        find_leaks(train=frame, target="y", **options)

@@ -1,0 +1,231 @@
+import gzip
+from datetime import date, datetime
+
+import numpy as np
+import polars as pl
+import pytest
+import xlsxwriter
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from polars.testing import assert_frame_equal
+
+from gradledger_analytics.errors import InputError
+from gradledger_analytics.tables import files, find_column, load_table, read_table
+
+CLEAN = 'name,day,mass,count\n"Roe, A",2024-01-31,12.5,3\nZoë,2024-02-01,0.125,1200\nNA,2024-12-03,,7\n'
+EXPECTED = pl.DataFrame(
+    {
+        "name": ["Roe, A", "Zoë", "NA"],
+        "day": [date(2024, 1, 31), date(2024, 2, 1), date(2024, 12, 3)],
+        "mass": [12.5, 0.125, None],
+        "count": [3, 1200, 7],
+    }
+)
+GERMAN = "name;day;mass;count\nRoe, A;31.01.2024;12,5;3\nZoë;01.02.2024;0,125;1.200\nNA;03.12.2024;;7\n"
+
+
+def with_dates(*spellings):
+    text = CLEAN
+    for iso, spelling in zip(("2024-01-31", "2024-02-01", "2024-12-03"), spellings, strict=True):
+        text = text.replace(iso, spelling)
+    return text
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content):
+        path = tmp_path / "table [1].csv"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return save
+
+
+FORMS = {
+    "clean": CLEAN,
+    "gzip": gzip.compress(CLEAN.encode()),
+    "parquet": None,
+    "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "semicolons and decimal commas": GERMAN,
+    "tabs": GERMAN.replace(";", "\t"),
+    "separator line": "sep=;\n" + GERMAN,
+    "title": "Weights, January\n\n" + CLEAN,
+    "export details": "Exported by,lab\nRows,3\n,,,\n" + CLEAN,
+    "group names": "who,who,what,what\n" + CLEAN,
+    "units": CLEAN.replace("count\n", "count\n,,kg,pieces\n"),
+    "one unit": CLEAN.replace("count\n", "count\n-,-,%,-\n"),
+    "no units": CLEAN.replace("count\n", "count\n,,-,-\n"),
+    "total and footnote": CLEAN + "Total,,12.625,1210\n\nSource: the lab\n",
+    "empty rows": CLEAN.replace("\nZ", "\n\n  \n,,,\nZ") + ",,,\n\n",
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "spaces": CLEAN.replace("name,day,", " name , day,").replace(",12.5", ", 12.5 "),
+    "quote after a space": CLEAN.replace(",12.5", ', "12.5"'),
+    "thousands": CLEAN.replace("1200", '"1,200"'),
+    "whole numbers with a point": CLEAN.replace(",3\n", ",3.0\n").replace("1200", "1.2e3"),
+    "gap as a word": CLEAN.replace(",,7", ",n/a,7"),
+    "decomposed accent": CLEAN.replace("ë", "e\u0308"),
+    "full-width digits": CLEAN.replace("1200", "１２００"),
+    "currency": CLEAN.replace(",12.5", ",$12.5").replace(",0.125", ",$0.125"),
+    "day first": with_dates("31/01/2024", "01/02/2024", "03/12/2024"),
+    "month first": with_dates("1/31/24", "2/1/24", "12/3/24"),
+    "month names": with_dates("31 Jan 2024", '"February 1, 2024"', "03-Dec-24"),
+    "midnight": with_dates("2024/01/31 00:00", "2024-02-01T00:00:00Z", "2024-12-03 12:00 AM"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_saved_forms_give_the_clean_table(saved, form):
+    path = saved(FORMS[form] or b"")
+    if form == "parquet":
+        EXPECTED.with_columns(pl.col("name").cast(pl.Categorical)).write_parquet(path)
+    assert_frame_equal(read_table(path), EXPECTED, check_exact=True)
+
+
+def test_a_workbook_keeps_every_digit_and_its_row_numbers(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "book.xlsx", {"default_date_format": "dd/mm/yy"}) as book:
+        book.add_worksheet("Empty")
+        sheet = book.add_worksheet("Data")
+        sheet.write(1, 1, "A title")
+        sheet.write_row(3, 1, ["x", "code", "day"])
+        sheet.write_row(4, 1, [1.234567890123e-7, "007", datetime(2024, 1, 2)])
+        sheet.write_row(6, 1, [2.5, "012", datetime(2024, 3, 4)])
+    table = load_table(tmp_path / "book.xlsx")
+    assert table.frame.rows() == [
+        (1.234567890123e-7, "007", date(2024, 1, 2)),
+        (2.5, "012", date(2024, 3, 4)),
+    ]
+    assert table.rows.to_list() == [5, 7]
+    with pytest.raises(InputError, match="no sheet 'Other', only 'Empty', 'Data'"):
+        load_table(tmp_path / "book.xlsx", sheet="Other")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "it is empty"),
+        ("a,b\n", "a header but no rows"),
+        ("1.5,2\n3,4\n", "row 1 holds values, not names"),
+        ("^a$,b\n1,2\n", "reads as a pattern"),
+        ("a,a\n1,2\n", "2 columns are named 'a'"),
+        ("a,b\n1,2\n3,4,5\n6,7\n8,9\n", "row 3 has more cells"),
+        ("a,b\n" + "1,2\n" * 200 + "3,4,5\n", "row 202 has more cells"),
+        ('a,b\n1,"x\n2,y\n', "row 2 has a quote that does not close"),
+        ("a,b\n1,x\n2,é\n".encode("cp1252"), "row 3 is not UTF-8"),
+        (gzip.compress(CLEAN.encode())[:-20], "gzip data is damaged"),
+        (b"PAR1 and no more", "Parquet data is damaged"),
+        (b"PK\x03\x04 and no more", "not a readable xlsx"),
+    ],
+    ids=lambda value: value[:30] if isinstance(value, str) else "bytes",
+)
+def test_a_broken_file_is_refused_with_the_cause(saved, content, message):
+    with pytest.raises(InputError, match=message):
+        load_table(saved(content))
+
+
+def test_a_bad_cell_is_reported_by_the_files_own_row(saved, caplog):
+    path = saved("Title\n\nx,y\n1,2\n\nabout 3,\n5,inf\n7,8\n")
+    table = load_table(path)
+    with pytest.raises(InputError, match=r"row 6, column 'x': 'about 3' is not a number"):
+        table.numbers(["X"])
+    with pytest.raises(InputError, match=r"row 6, column 'y': the cell is empty"):
+        table.numbers(["y"])
+    with pytest.raises(InputError, match=r"row 7, column 'y': 'inf' is not a number"):
+        table.numbers(["y"], allow_empty=True)
+    assert read_table(path)["x"].to_list() == ["1", "about 3", "5", "7"]
+    assert "the header is row 3" in caplog.text and "read as text" in caplog.text
+
+
+def test_ambiguous_cells_are_never_guessed(saved):
+    path = saved("day;mass\n01/02/2024;1.234\n03/02/2024;5.678\n")
+    with pytest.raises(InputError, match="could be 2024-02-01 or 2024-01-02"):
+        load_table(path).dates("day")
+    with pytest.raises(InputError, match=r"could be 1\.234 or 1234"):
+        load_table(path).numbers(["mass"])
+    assert load_table(path, day_first=False).dates("day")[1] == date(2024, 3, 2)
+
+
+def test_dates_written_as_numbers(saved):
+    table = load_table(saved("serial,packed,small\n45322,20240131,3\n"))
+    assert table.dates("serial")[0] == table.dates("packed")[0] == date(2024, 1, 31)
+    with pytest.raises(InputError, match="'3' is not a date"):
+        table.dates("small")
+
+
+def test_identifiers_keep_their_digits(saved):
+    path = saved("zip,card,big,lot\n01234,12345678901234567890123,9007199254740993,1.10\n")
+    assert read_table(path, text=["Lot"]).row(0) == (
+        "01234",
+        "12345678901234567890123",
+        9007199254740993,
+        "1.10",
+    )
+
+
+def test_names_match_whatever_their_case_and_spaces(saved):
+    assert find_column(["Body Mass", "x"], " body_mass") == "Body Mass"
+    assert find_column(["x", "X"], "X") == "X"
+    with pytest.raises(InputError, match="spell it exactly"):
+        find_column(["ab", "AB"], "Ab")
+    with pytest.raises(InputError, match="did you mean 'count'"):
+        load_table(saved(CLEAN)).column("cuont")
+
+
+def test_numbered_columns_and_a_saved_index(saved):
+    assert read_table(saved(",0,1,2,label\n0,5,3,4,1\n1,9,8,1,0\n")).columns == [
+        "column 1",
+        "0",
+        "1",
+        "2",
+        "label",
+    ]
+
+
+def test_limits(saved, tmp_path, monkeypatch):
+    with (tmp_path / "sparse.csv").open("wb") as file:
+        file.truncate(files.MAX_BYTES + 1)
+    with pytest.raises(InputError, match="limit of 1,024 MiB"):
+        load_table(tmp_path / "sparse.csv")
+    with pytest.raises(InputError, match="the limit is 20,000"):
+        load_table(saved("a," * 20_001 + "a\n"))
+    monkeypatch.setattr(files, "MAX_BYTES", 1 << 20)
+    with pytest.raises(InputError, match="limit of 1 MiB"):
+        load_table(saved(gzip.compress(b"1\n" * (1 << 20))))
+
+
+def test_columns_in_memory():
+    table = load_table({"x": np.array([1.5, np.nan]), "word": [" a ", None]})
+    assert table.frame.rows() == [(1.5, "a"), (None, None)]
+    with pytest.raises(InputError, match="columns of one length"):
+        load_table({"x": [1, 2], "y": [1, 2, 3]})
+
+
+WORDS = st.text("ab,;\t\"' é\n", max_size=6).map(lambda text: f"w{text}w")
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(
+    rows=st.lists(
+        st.tuples(st.floats(-1e9, 1e9), st.integers(-(10**12), 10**12), WORDS), min_size=1, max_size=8
+    ),
+    separator=st.sampled_from(",;\t"),
+    quotes=st.sampled_from(["necessary", "always"]),
+)
+def test_what_is_written_is_read_back(tmp_path_factory, rows, separator, quotes):
+    frame = pl.DataFrame([(0.5, 1, "w"), *rows], ["x", "n", "word"], orient="row")
+    path = tmp_path_factory.getbasetemp() / "written.csv"
+    frame.write_csv(path, separator=separator, quote_style=quotes, decimal_comma=separator == ";")
+    assert read_table(path).rows() == frame.rows()
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(st.text('a1,;."\n -/$', max_size=40))
+def test_any_text_is_a_table_or_a_clear_refusal(tmp_path_factory, text):
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    path.write_text(text)
+    try:
+        table = load_table(path)
+    except InputError as error:
+        assert str(error).startswith(f"cannot read {path}: ")
+    else:
+        assert table.frame.height == len(table.rows) > 0
