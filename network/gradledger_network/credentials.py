@@ -3,24 +3,31 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
-from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from gradledger_gateway import Identity
+
+# Connecting needs no X.509 parser, and loading one would slow every command's start.
+if TYPE_CHECKING:
+    from cryptography import x509
 
 
 def load_key(path: Path) -> ec.EllipticCurvePrivateKey:
     return cast(ec.EllipticCurvePrivateKey, load_pem_private_key(path.read_bytes(), None))
 
 
-def load_certificate(path: Path) -> x509.Certificate:
+def load_certificate(path: Path) -> "x509.Certificate":
+    from cryptography import x509
+
     return x509.load_pem_x509_certificate(path.read_bytes())
 
 
 def revoked_serials(revocation_list: str) -> set[int]:
+    from cryptography import x509
+
     if not revocation_list:
         return set()
     return {entry.serial_number for entry in x509.load_pem_x509_crl(revocation_list.encode())}
@@ -60,11 +67,13 @@ class Credentials:
         return self.msp_dir / "tlscacerts" / "ca.pem"
 
     @property
-    def certificate(self) -> x509.Certificate:
+    def certificate(self) -> "x509.Certificate":
         return load_certificate(self.certificate_path)
 
     @property
     def role(self) -> str:
+        from cryptography import x509
+
         [unit] = self.certificate.subject.get_attributes_for_oid(x509.NameOID.ORGANIZATIONAL_UNIT_NAME)
         return str(unit.value)
 

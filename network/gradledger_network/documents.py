@@ -60,6 +60,8 @@ class _StrictLoader(yaml.SafeLoader):
     def compose_node(self, parent: Any, index: Any) -> Any:
         if self.check_event(yaml.AliasEvent):
             raise ValueError(f"line {self.line + 1} has an alias: write the value out")
+        if self.peek_event().tag:  # type: ignore[no-untyped-call]
+            raise ValueError(f"line {self.line + 1} has a tag: leave it out")
         self._depth += 1
         if self._depth > MAX_YAML_NESTING:
             raise ValueError(f"line {self.line + 1} nests deeper than {MAX_YAML_NESTING}")

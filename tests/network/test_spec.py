@@ -66,6 +66,7 @@ def test_hosts_may_share_port_numbers():
         ("{organisations: [a, b], channels: [{name: c, organisations: [a]}]}", "b is in no channel"),
         ("{version: 2, organisations: [a]}", "format version 2"),
         ("organisations: [a]\norganisations: [b]", "organisations"),
+        ("organisations: !!bool 1", "tag"),
         ("a: &a [x]\norganisations: *a", "alias"),
         pytest.param("[" * 5000, "YAML|nest", id="deep"),
         pytest.param("#" * 70_000, "larger than", id="large"),
