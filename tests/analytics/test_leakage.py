@@ -86,6 +86,21 @@ def test_a_duration_between_two_dates_and_two_formulas_at_once():
     }
 
 
+def test_a_recording_number_that_fixes_the_label_is_for_review():
+    recording = np.arange(1200) // 12
+    frame = honest().with_columns(
+        recording=recording, y=np.random.default_rng(0).integers(2, size=100)[recording]
+    )
+    result = find_leaks(train=frame, target="y")
+    assert not result["leaks"] and kinds(result["review"]) == {("single", "recording")}
+
+
+def test_several_copies_and_one_in_two_units():
+    frame, noise = honest(), np.random.default_rng(0).normal(0, 0.25, (3, 1200))
+    copies = dict(zip("abc", frame["y"].to_numpy() + noise, strict=True))
+    assert blamed(frame.with_columns(**copies, d=100 * copies["c"]), "y") == set("abcd")
+
+
 def test_parity_of_three_flags():
     flags = np.random.default_rng(0).integers(2, size=(2, 1200))
     frame = honest().with_columns(

@@ -42,7 +42,8 @@ class KMeans:
         tried = [self._descend(sample, seeds, name, 1e-4) for name, seeds in starts]
         tried += [self._swap_centroids(sample, clusters) for clusters in _best_distinct(tried, SWAPPED)]
         finalists = _best_distinct(tried, FINISHED)
-        best = min((self._descend(points, one.centroids, one.start, 0) for one in finalists), key=_cost)
+        best = min((self._descend(points, one.centroids, one.start, 1e-6) for one in finalists), key=_cost)
+        best = self._descend(points, best.centroids, best.start, 0 if self.q == 2 else 1e-9)
         return self._move_points(points, best) if self.q == 2 else best
 
     def _squares(self, points: Floats, centroids: Floats) -> Floats:

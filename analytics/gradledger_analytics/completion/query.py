@@ -81,7 +81,7 @@ def _held_out(places: Integers, shape: list[int]) -> Mask:
     """The last of the shuffled cells, but for any whose label would then have no cell left."""
     count = places.shape[1]
     cut = count - min(int(HELD_OUT * count), MAX_HELD_OUT)
-    hidden = np.arange(count) >= cut
+    hidden: Mask = np.arange(count) >= cut
     for index, rows in zip(places, shape, strict=True):
         hidden &= np.bincount(index[:cut], minlength=rows)[index] > 0
     return hidden

@@ -8,8 +8,10 @@ so there is no learning rate to tune, and batches grow as the error settles.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gradledger_analytics.arrays import Floats, Integers
 from gradledger_analytics.completion.spectral import FibrePairs
@@ -54,7 +56,7 @@ class _Mode:
         column, block = np.divmod(place, blocks[rows])
         slots = ((blocks.cumsum() - blocks)[rows] + block) * self.width + column
 
-        def padded(source: Floats | Integers, padding: int) -> Floats | Integers:
+        def padded(source: NDArray[Any], padding: int) -> NDArray[Any]:
             table = np.full(len(self.owners) * self.width, padding, source.dtype)
             table[slots] = source[order]
             return table.reshape(-1, self.width)

@@ -13,7 +13,6 @@ from gradledger_analytics.leakage.scores import score
 from gradledger_analytics.leakage.verdict import COPY, EXACT, STRONG, is_copy, worth_testing
 
 CHANCE = math.log(1e-6)
-MANY = 3  # So many strong columns mean an easy task sooner than so many leaks.
 
 
 def column_findings(
@@ -22,6 +21,7 @@ def column_findings(
     """At most one finding for each column."""
     found = {finding.columns[0]: finding for column in columns if (finding := _by_gaps(column, target))}
     ranked = sorted(columns, key=lambda column: -scores[column.name])
+    many = max(3, len(columns) / 3)  # So many strong columns mean an easy task sooner than so many leaks.
     near_exact = sum(value >= EXACT for value in scores.values())
     copies = []
     for column in ranked:
@@ -29,7 +29,7 @@ def column_findings(
         if name in found or _is_identifier(column, target):
             continue
         is_label = target.labels is not None and column.distinct <= target.column.distinct + 1
-        exact = 0.9 if is_label else EXACT if near_exact < MANY else 0.999
+        exact = 0.9 if is_label else EXACT if near_exact < many else 0.999
         if target.effective_size >= 20 and strength >= exact:
             found[name] = _alone(column, strength, target, sure=True)
         elif finding := _by_placeholder(column, strength, target, witnesses):
@@ -41,7 +41,7 @@ def column_findings(
     peers = sum(value >= 0.5 for name, value in scores.items() if name not in found)
     for column, origin in copies:
         # In a table whose columns are all drawn apart, given the class, being detached is nothing special.
-        if origin.odd or not target.labels or peers < min(MANY, 1 + len(columns) / 2):
+        if origin.odd or not target.labels or peers < min(many, 1 + len(columns) / 2):
             found[column.name] = _alone(column, scores[column.name], target, sure=True, reason=COPY)
     rest = [column for column in ranked if column.name not in found]
     sources = [column for column in ranked if column.name in found]
@@ -58,6 +58,15 @@ def _is_identifier(column: Column, target: Target) -> bool:
     return column.is_category and column.distinct > max(target.size / 20, 2 * len(target.outputs) + 2)
 
 
+def _as_identifier(column: Column, strength: float, target: Target) -> float:
+    """The score of a column that names groups of rows, by text or by whole numbers; otherwise 0."""
+    if column.is_category:
+        return strength if _is_identifier(column, target) else 0
+    if strength < STRONG and 20 < column.distinct <= target.size / 3 and (column.values % 1 == 0).all():
+        return score(Column(column.name, column.values, is_category=True), target)
+    return 0
+
+
 def _remaining(
     rest: Sequence[Column], leaks: Sequence[Column], scores: dict[str, float], target: Target
 ) -> Iterator[Finding]:
@@ -65,9 +74,9 @@ def _remaining(
     for place, column in enumerate(rest):
         strength = scores[column.name]
         runner_up = scores[rest[1].name] if len(rest) > 1 else 0
-        if strength >= STRONG and _is_identifier(column, target):
+        if (by_group := _as_identifier(column, strength, target)) >= STRONG:
             reason = ", because rows that share it share the target; keep them on one side of a split"
-            yield _alone(column, strength, target, sure=False, reason=reason)
+            yield _alone(column, by_group, target, sure=False, reason=reason)
         elif strength >= STRONG and (source := _source(column, leaks, target)):
             yield _alone(column, strength, target, sure=True, reason=f", and it follows {source.name}")
         elif strength >= STRONG:

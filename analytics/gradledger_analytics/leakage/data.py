@@ -89,7 +89,8 @@ class Target:
         if self.labels is None:
             return standardised(self.column.values[:, None]) / self.size**0.5
         group, sizes = self.column.groups
-        return np.linalg.qr(standardised(np.eye(len(sizes))[group][:, 1:]))[0]
+        basis: Floats = np.linalg.qr(standardised(np.eye(len(sizes))[group][:, 1:]))[0]
+        return basis
 
     @property
     def effective_size(self) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from gradledger_analytics.arrays import filled, standardised
 from gradledger_analytics.leakage.candidates import SCREEN_ROWS, TRIPLE_COLUMNS, Candidate, candidates
 from gradledger_analytics.leakage.data import Column, Target
-from gradledger_analytics.leakage.findings import Finding, percent
+from gradledger_analytics.leakage.findings import Finding, Kind, percent
 from gradledger_analytics.leakage.origin import Witnesses
 from gradledger_analytics.leakage.scores import score
 from gradledger_analytics.leakage.verdict import COPY, STRONG, is_copy, spread_within, worth_testing
@@ -61,7 +61,7 @@ def formula_findings(
 def _cost(finding: Finding) -> float:
     """A third column has to earn its place, and so does a fitted number."""
     assert finding.strength is not None and finding.shown is not None
-    return (1.005 - finding.strength) * 5 ** len(finding.columns) * (1 + len(finding.shown.name) / 200)
+    return (1.005 - finding.strength) * 5.0 ** len(finding.columns) * (1 + len(finding.shown.name) / 200)
 
 
 def _by_promise(columns: list[Column], scores: dict[str, float], target: Target) -> list[Column]:
@@ -134,5 +134,5 @@ def _judge(
         origin = witnesses.origin(derived, strength, without)
         if is_copy(derived, strength, origin, target) and witnesses.any_detached(candidate.members, without):
             sure, evidence = True, evidence + COPY
-    kind = "interaction" if candidate.form == "cells" else "formula"
-    return Finding(sorted(candidate.members), kind, sure, evidence, strength, derived)  # type: ignore[arg-type]
+    kind: Kind = "interaction" if candidate.form == "cells" else "formula"
+    return Finding(sorted(candidate.members), kind, sure, evidence, strength, derived)

@@ -46,12 +46,13 @@ class Witnesses:
 
     @cached_property
     def _features(self) -> tuple[list[str], Floats, Floats]:
-        names, features = [], []
+        names: list[str] = []
+        features = []
         for column in self._columns:
             if len(names) >= min(MAX_WITNESSES, self._target.size // 4):
                 break
             group, sizes = column.groups
-            common = np.argsort(-sizes, kind="stable")[: min(len(sizes) - 1, 3)] if column.is_category else []
+            common = np.argsort(-sizes, kind="stable")[: min(len(sizes) - 1, 3) * column.is_category]
             for feature in [group == level for level in common if sizes[level] >= 10] or [column.ranks]:
                 names.append(column.name)
                 features.append(feature[:MAX_ROWS])

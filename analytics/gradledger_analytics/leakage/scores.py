@@ -55,7 +55,8 @@ def _neighbours(sums: Floats, sizes: Integers, reach: int) -> Floats:
     owner = np.repeat(np.arange(len(sizes)), sizes)
     low, high = owner.take(ends - sizes - reach, mode="clip"), owner.take(ends + reach - 1, mode="clip")
     running = sums.cumsum(axis=1)
-    return running.take(high, axis=1) - (running - sums).take(low, axis=1) - sums
+    around: Floats = running.take(high, axis=1) - (running - sums).take(low, axis=1) - sums
+    return around
 
 
 def _cubic(x: Floats, y: Floats) -> float:

@@ -123,7 +123,7 @@ def _shared_rows(columns: Sequence[Column], cut: int) -> Iterator[Finding]:
 
 def _coordinates(columns: Sequence[Column]) -> Floats:
     """Numbers by their deviation. A category is a random corner, so that any two lie about as far apart."""
-    axes = []
+    axes: list[Floats] = []
     for column in columns:
         if column.is_category:
             axes.extend(np.random.default_rng(0).normal(size=(3, column.distinct))[:, column.groups[0]] / 2)

@@ -36,7 +36,7 @@ def spread_within(column: Column, target: Target) -> float:
     group, weights = target.column.groups[0][known], target.weights[known]
     values = column.values[known] - np.average(column.values[known], weights=weights)
     means = np.bincount(group, values * weights) / np.maximum(np.bincount(group, weights), 1e-9)
-    return float(weights @ (values - means[group]) ** 2 / max(weights @ values**2, 1e-300))
+    return float(weights @ (values - means[group]) ** 2 / (weights @ values**2 + 1e-300))
 
 
 def _errs_evenly(column: Column, target: Target) -> bool:

@@ -43,8 +43,7 @@ def leak(
     plot = check_plot_path(plot)
     train = load_table(file, day_first=day_first, sheet=sheet)
     target = None if target is None else train.column(target)
-    if target in train.doubts and task != "classification":
-        doubt = train.doubts[target]
+    if target and task != "classification" and (doubt := train.doubts.get(target)):
         train.refuse(doubt.index, target, f"{doubt.reason}; correct it, or give --task classification")
     options = {
         "target": target,

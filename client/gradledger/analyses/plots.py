@@ -67,10 +67,8 @@ def _against_target(axes: Axes, points: Result, result: Result, colour: str) -> 
     if points["is_category"]:
         levels, x = np.unique(x, return_inverse=True)
         x = x + jitter[0]
-        is_mask = points["name"].endswith(" is empty")
-        axes.set_xticks(
-            *((range(len(levels)), ["yes" if level else "no" for level in levels]) if is_mask else ([],))
-        )
+        words = ["yes" if level else "no" for level in levels] if points["name"].endswith(" is empty") else []
+        axes.set_xticks(range(len(words)), words)
     if result["classes"]:
         levels, y = np.unique(y, return_inverse=True)
         y = y + jitter[1]
@@ -111,10 +109,11 @@ def plot_clusters(result: Result, points: Floats, scale: bool, path: Path) -> No
         ]
     with drawing(7, 5) as figure:
         axes = figure.subplots()
-        axes.scatter(*dots.T, s=8, color=np.array(COLOURS)[labels % len(COLOURS)], alpha=0.6, linewidths=0)
-        for number, centroid in enumerate(centroids):
+        colours = np.array(COLOURS)[labels % len(COLOURS)]
+        axes.scatter(dots[:, 0], dots[:, 1], s=8, color=colours, alpha=0.6, linewidths=0)
+        for number, (x, y) in enumerate(centroids):
             ring = {"boxstyle": "circle", "facecolor": "white", "edgecolor": COLOURS[number % len(COLOURS)]}
-            axes.text(*centroid, str(number), ha="center", va="center", weight="bold", bbox=ring)
+            axes.text(x, y, str(number), ha="center", va="center", weight="bold", bbox=ring)
         axes.set_title(f"{len(centroids)} clusters of {len(points):,} rows")
         axes.set(xlabel=names[0], ylabel=names[1])
     save_figure(figure, path, mode=0o600)
