@@ -143,6 +143,7 @@ def test_ambiguous_cells_are_never_guessed(saved):
     with pytest.raises(InputError, match=r"could be 1\.234 or 1234"):
         load_table(path).numbers(["mass"])
     assert load_table(path, day_first=False).dates("day")[1] == date(2024, 3, 2)
+    assert load_table(saved('mass,doors\n1.234,"1,2"\n')).doubts["mass"].ambiguous
 
 
 def test_dates_written_as_numbers(saved):

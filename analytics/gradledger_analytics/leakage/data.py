@@ -87,7 +87,7 @@ class Target:
     def basis(self) -> Floats:
         """Orthonormal, centred columns that span the classes, or the number itself."""
         if self.labels is None:
-            return standardised(self.column.values[:, None]) / self.size**0.5
+            return np.asarray(standardised(self.column.values[:, None]) / self.size**0.5)
         group, sizes = self.column.groups
         basis: Floats = np.linalg.qr(standardised(np.eye(len(sizes))[group][:, 1:]))[0]
         return basis

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -35,53 +35,60 @@ _EXACT_INTEGERS = 2**53
 _PROBE = 200
 
 
+@dataclass(frozen=True)
+class _EitherMark:
+    """Numbers like 1.234, read with a decimal point and with a decimal comma."""
+
+    point: pl.Series
+    comma: pl.Series
+
+
 def type_columns(table: Table, separator: str, text: Collection[str], day_first: bool | None) -> Table:
-    typed: dict[str, pl.Series | Doubt] = {}
-    either_mark: dict[str, tuple[pl.Series, pl.Series]] = {}
-    marks: set[str] = set()  # The decimal marks that some column proves.
-
-    for cells in table.frame:
-        if cells.name in text:
-            continue
-        plain = cells.cast(pl.Float64, strict=False)
-        if plain.null_count() > cells.null_count():
-            cells = cells.replace(MISSING, None)
-        probe = cells.drop_nulls().head(_PROBE)
-        if plain.null_count() == cells.null_count():
-            # Only 1.234 could be a thousand, so most columns need no second reading.
-            if not probe.str.contains(_WITH_COMMA).all():
-                marks.add(".")
-            if not probe.str.contains(_WITH_COMMA).all() or not cells.str.contains(".", literal=True).any():
-                if not _is_code(cells, plain):
-                    typed[cells.name] = _narrow(plain, cells)
-                continue
-        elif 2 * probe.str.contains(r"\d").sum() < len(probe):
-            if probe.str.to_lowercase().is_in(["true", "false"]).all():
-                lower = cells.str.to_lowercase()
-                if lower.is_in(["true", "false"]).all():
-                    typed[cells.name] = lower == "true"
-            continue
-        elif (dates := read_dates(cells, day_first)) is not None:
-            typed[cells.name] = dates
-            continue
-        point, comma = _both_readings(cells)
-        fits_point, fits_comma = (reading.null_count() == cells.null_count() for reading in (point, comma))
-        if fits_point and fits_comma and not point.equals(comma):
-            either_mark[cells.name] = point, comma
-        elif fits_point or fits_comma:
-            typed[cells.name] = _narrow(point if fits_point else comma)
-            marks.update([] if fits_point and fits_comma else "." if fits_point else ",")
-        elif doubt := _stray_cell(cells, min(point, comma, key=pl.Series.null_count)):
-            typed[cells.name] = doubt
-
-    for name, (point, comma) in either_mark.items():
-        typed[name] = _choose_mark(table.frame[name], point, comma, marks, separator)
-    columns = [
-        values if isinstance(values := typed.get(cells.name), pl.Series) else tidy_text(cells)
-        for cells in table.frame
-    ]
-    doubts = {name: doubt for name, doubt in typed.items() if isinstance(doubt, Doubt)}
+    marks: set[str] = set()
+    readings = [None if cells.name in text else _read(cells, marks, day_first) for cells in table.frame]
+    columns, doubts = [], {}
+    for cells, reading in zip(table.frame, readings, strict=True):
+        if isinstance(reading, _EitherMark):
+            reading = _choose_mark(cells, reading, marks, separator)
+        if isinstance(reading, Doubt):
+            doubts[cells.name] = reading
+        columns.append(reading if isinstance(reading, pl.Series) else tidy_text(cells))
     return replace(table, frame=pl.DataFrame(columns), doubts=doubts)
+
+
+def _read(
+    cells: pl.Series, marks: set[str], day_first: bool | None
+) -> pl.Series | Doubt | _EitherMark | None:
+    """A column's values, or None for text. A decimal mark that the column proves is added to `marks`."""
+    plain = cells.cast(pl.Float64, strict=False)
+    if plain.null_count() > cells.null_count():
+        cells = cells.replace(MISSING, None)
+    probe = cells.drop_nulls().head(_PROBE)
+    if plain.null_count() == cells.null_count():
+        # Only 1.234 could be a thousand, so most columns need no second reading.
+        has_point = cells.str.contains(".", literal=True).any()
+        if not has_point or not probe.str.contains(_WITH_COMMA).all():
+            marks.update("." * has_point)
+            return None if not has_point and _is_code(cells, plain) else _narrow(plain, cells)
+    elif 2 * probe.str.contains(r"\d").sum() < len(probe):
+        lower = (cells if probe[0].lower() in ("true", "false") else probe).str.to_lowercase()
+        return lower == "true" if lower.is_in(["true", "false"]).all() else None
+    elif (dates := read_dates(cells, day_first)) is not None:
+        return dates
+
+    point, comma = _both_readings(cells)
+    fitting = {
+        mark: numbers
+        for mark, numbers in zip(".,", (point, comma), strict=True)
+        if numbers.count() == cells.count()
+    }
+    if not fitting:
+        return _stray_cell(cells, min(point, comma, key=pl.Series.null_count))
+    if len(fitting) == 1:
+        marks.update(fitting)
+    elif not point.equals(comma):
+        return _EitherMark(point, comma)
+    return _narrow(fitting.popitem()[1])
 
 
 def tidy_text(cells: pl.Series) -> pl.Series:
@@ -135,20 +142,20 @@ def _stray_cell(cells: pl.Series, numbers: pl.Series) -> Doubt | None:
     return Doubt(strays[0], "is not a number", _narrow(numbers))
 
 
-def _choose_mark(
-    cells: pl.Series, point: pl.Series, comma: pl.Series, marks: set[str], separator: str
-) -> pl.Series | Doubt:
+def _choose_mark(cells: pl.Series, either: _EitherMark, marks: set[str], separator: str) -> pl.Series | Doubt:
     """Settle 1.234 or 1,234 by the file's other columns, or else by its separator."""
+    point, comma = either.point, either.comma
     index = (point != comma).arg_true()[0]
     written = "." if "." in cells[index] else ","
-    if len(marks) == 1:
+    # Between commas, a quoted "1,5" may as well be a list, so it proves too little to turn 1.234 into 1234.
+    if len(marks) == 1 and (marks, written, separator) != ({","}, ".", ","):
         return _narrow(point if "." in marks else comma)
-    if written == ("," if separator == ";" else "."):
+    if len(marks) != 1 and written == ("," if separator == ";" else "."):
         return _narrow(point if written == "." else comma)
     return Doubt(
         index,
         f"could be {point[index]:.10g} or {comma[index]:.10g}; "
-        "save the numbers with a decimal point and no thousands separator, in a comma-separated file",
+        "save the numbers with decimal points and no thousands separator, in a comma-separated file",
         point,
         ambiguous=True,
     )
