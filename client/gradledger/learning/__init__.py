@@ -1,0 +1,1 @@
+"""Models, examples and private gradients. `settings`, `examples` and `windows` load without torch."""

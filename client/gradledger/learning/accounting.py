@@ -1,0 +1,79 @@
+"""One organisation's privacy budget in one job, kept by Opacus's Rényi accountant.
+
+Every release, whether a gradient or a metric, is a draw of the same sampled Gaussian mechanism.
+So three numbers state the whole spending, and anyone can recompute its epsilon.
+"""
+
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from opacus.accountants.analysis.rdp import compute_rdp, get_privacy_spent
+from opacus.accountants.utils import get_noise_multiplier
+
+from gradledger.errors import InputError
+from gradledger_chaincode.learning.records import Spending
+from gradledger_chaincode.learning.spec import EPSILON_UNIT, Privacy
+
+# Few fractional orders, as each costs what fifty whole ones do.
+ORDERS = [1.2, 1.5, 2.5, 3.5, 4.5, *range(2, 33), 40, 48, 56, 63, 96, 128, 256, 512]
+
+
+class Accountant:
+    def __init__(self, privacy: Privacy, noise_multiplier: float, sample_rate: float, steps: int = 0) -> None:
+        self.noise_multiplier, self.sample_rate, self.steps = noise_multiplier, sample_rate, steps
+        self._privacy = privacy
+        # Rényi costs add up, so one step's is all that needs computing.
+        self._one_step = compute_rdp(q=sample_rate, noise_multiplier=noise_multiplier, steps=1, orders=ORDERS)
+
+    @classmethod
+    def planned(cls, privacy: Privacy, sample_rate: float, steps: int) -> "Accountant":
+        """With the least noise at which `steps` draws fit the budget."""
+        try:
+            with _any_order():
+                noise_multiplier = get_noise_multiplier(
+                    target_epsilon=privacy.epsilon,
+                    target_delta=privacy.delta,
+                    sample_rate=sample_rate,
+                    steps=steps,
+                    epsilon_tolerance=privacy.epsilon / 500,
+                    alphas=ORDERS,
+                )
+        except ValueError:
+            raise InputError(
+                f"privacy: no noise reaches an epsilon of {privacy.epsilon:g}; raise it"
+            ) from None
+        return cls(privacy, noise_multiplier, sample_rate)
+
+    def charge(self, steps: int = 1) -> bool:
+        """Count `steps` draws before they are made, unless they would pass the budget."""
+        if self._epsilon_e6(self.steps + steps) > self._privacy.epsilon_e6:
+            return False
+        self.steps += steps
+        return True
+
+    def spent(self) -> Spending:
+        return Spending(
+            steps=self.steps,
+            noise_multiplier=self.noise_multiplier,
+            sample_rate=self.sample_rate,
+            epsilon_e6=self._epsilon_e6(self.steps),
+        )
+
+    def _epsilon_e6(self, steps: int) -> int:
+        if not steps:
+            return 0
+        with _any_order():
+            epsilon, _ = get_privacy_spent(
+                orders=ORDERS, rdp=self._one_step * steps, delta=self._privacy.delta
+            )
+        return max(0, math.ceil(epsilon * EPSILON_UNIT))
+
+
+@contextmanager
+def _any_order() -> Iterator[None]:
+    """Opacus warns when the best order is the first or the last. The bound holds all the same."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Optimal order")
+        yield

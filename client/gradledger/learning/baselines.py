@@ -1,0 +1,60 @@
+"""What a federated model is compared with: each organisation alone, and all the rows in one place."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.utils.data import TensorDataset
+
+from gradledger.learning.examples import Examples, load_examples
+from gradledger.learning.learner import TorchLearner
+from gradledger.learning.models import build_model, built_in_loss, run_model
+from gradledger.learning.rows import Rows
+from gradledger.learning.settings import Settings
+from gradledger.learning.weights import Weights, describe
+from gradledger.tensors.digests import Buffer
+from gradledger.tensors.layout import Layout, Vector
+from gradledger_chaincode.learning.spec import JobSpec
+
+
+def baselines(spec: JobSpec, files: Mapping[str, Path], test: Path | Examples) -> dict[str, float]:
+    """The mean score of each organisation's own model, and the score of one model of all their rows.
+
+    Both have no noise, and take as many steps as the gradients that one organisation's model takes in.
+    """
+    settings = Settings.of(spec)
+    held_out = test if isinstance(test, Examples) else load_examples(settings, test)
+    parts = [load_examples(settings, path) for path in files.values()]
+    alone = [score(spec, train_in_one_place(spec, [part]), held_out) for part in parts]
+    return {"alone": float(np.mean(alone)), "pooled": score(spec, train_in_one_place(spec, parts), held_out)}
+
+
+def score(spec: JobSpec, weights: Buffer | Vector, examples: Examples) -> float:
+    """The accuracy of a payload or a vector; for a numeric target, its R²."""
+    settings = Settings.of(spec)
+    layout, model = Layout(spec.tensors), build_model(settings, seed=0)
+    Weights(model, layout).load(weights if isinstance(weights, np.ndarray) else layout.vector(weights))
+    return examples.score(run_model(model, examples.inputs))
+
+
+def train_in_one_place(spec: JobSpec, parts: Sequence[Examples]) -> Vector:
+    settings = Settings.of(spec)
+    # A rate chosen for clipped gradients does not suit exact ones.
+    rate = None if spec.privacy else settings.training.learning_rate
+    changes = {"learning_rate": rate, "local_steps": settings.training.local_steps + 2}
+    settings = settings.model_copy(update={"training": settings.training.model_copy(update=changes)})
+    plain = spec.model_copy(
+        update={"privacy": None, "algorithm": "consensus", "settings": settings.model_dump()}
+    )
+    inputs, targets = (
+        torch.from_numpy(np.concatenate([getattr(part, field) for part in parts]))
+        for field in ("inputs", "targets")
+    )
+    model = build_model(settings, seed=0)
+    rows = Rows(TensorDataset(inputs, targets))
+    learner = TorchLearner(plain, spec.participants[0], len(rows), model, built_in_loss(settings), rows)
+    weights = Layout(spec.tensors).vector(describe(model)[1]).copy()
+    for round in range(1, spec.rounds + 1):
+        learner.adapt(weights, round)
+    return weights

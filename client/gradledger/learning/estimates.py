@@ -1,0 +1,165 @@
+"""Gradients and metrics of private rows: exact with `privacy: off`, and otherwise sampled, clipped and noised."""
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gradledger.learning import clipping, noise
+from gradledger.learning.accounting import Accountant
+from gradledger.learning.coverage import probe
+from gradledger.learning.models import BUILT_IN, Loss
+from gradledger.learning.rows import Batch, Indices, Rows
+from gradledger.learning.settings import Training
+from gradledger_chaincode.learning.spec import Unit
+
+Gradients = Sequence[Tensor | None]
+
+# A unit's metric counts for at most this much.
+CEILINGS = {"loss": 4.0, "accuracy": 1.0}
+ROWS_PER_PERSON = 64
+
+
+class Estimates(Protocol):
+    def gradients(self) -> Gradients | None:
+        """Of the mean loss of one batch, for each trainable weight."""
+
+    def progress(self) -> dict[str, float]:
+        """Metrics of one batch of the training rows."""
+
+    def evaluate(self, rows: Rows) -> dict[str, float]: ...
+
+
+def measure(model: nn.Module, loss: Loss, batch: Batch) -> dict[str, Tensor]:
+    """The mean loss, and the accuracy where the targets are class indices."""
+    outputs, targets = model(*batch[:-1]), batch[-1]
+    metrics = {"loss": loss(outputs, targets).float()}
+    is_scores = isinstance(outputs, Tensor) and outputs.ndim == 2 and outputs.shape[1] > 1
+    if is_scores and targets.ndim == 1 and not targets.is_floating_point():
+        metrics["accuracy"] = (outputs.argmax(dim=1) == targets).float().mean()
+    return metrics
+
+
+class Exact:
+    def __init__(self, model: nn.Module, loss: Loss, rows: Rows, training: Training) -> None:
+        self._model, self._loss, self._rows, self._size = model, loss, rows, training.batch_size
+        self._weights = [weight for weight in model.parameters() if weight.requires_grad]
+        self._device = self._weights[0].device
+        self._random = np.random.default_rng(int(torch.randint(2**62, ())))
+
+    def gradients(self) -> Gradients | None:
+        if not len(self._rows):
+            return None
+        *inputs, targets = self._batch()
+        return torch.autograd.grad(
+            self._loss(self._model(*inputs), targets), self._weights, allow_unused=True
+        )
+
+    def progress(self) -> dict[str, float]:
+        metrics = measure(self._model, self._loss, self._batch()) if len(self._rows) else {}
+        return {name: float(value) for name, value in metrics.items()}
+
+    def evaluate(self, rows: Rows) -> dict[str, float]:
+        means = {"count": float(len(rows))}
+        for batch in rows.batches(self._size, self._device):
+            for name, value in measure(self._model, self._loss, batch).items():
+                means[name] = means.get(name, 0) + float(value) * len(batch[-1]) / len(rows)
+        return means
+
+    def _batch(self) -> Batch:
+        count = len(self._rows)
+        return self._rows.take(
+            self._random.choice(count, min(self._size, count), replace=False), self._device
+        )
+
+
+class Private:
+    """Nothing here depends on the true number of rows, which is private: `declared` stands in for it."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        loss: Loss,
+        rows: Rows,
+        *,
+        clip: float,
+        unit: Unit,
+        declared: int,
+        accountant: Accountant,
+        evaluation_draws: int = 0,
+    ) -> None:
+        self.accountant = accountant
+        self._model, self._loss, self._rows, self._clip = model, loss, rows, clip
+        self._unit, self._declared, self._evaluation_draws = unit, declared, evaluation_draws
+        self._device = next(model.parameters()).device
+        self._random = np.random.default_rng()
+        self._is_built_in = type(model) in BUILT_IN and all(item.requires_grad for item in model.parameters())
+        example = rows.take(np.arange(1), self._device)
+        self._vectorises = (
+            unit == "row" if self._is_built_in else probe(model, loss, example) and unit == "row"
+        )
+        with torch.no_grad():
+            self._names = list(measure(model, loss, example))
+
+    def gradients(self) -> Gradients | None:
+        if not self._declared or not self.accountant.charge():
+            return None
+        drawn = self._draw(self._rows)
+        if self._vectorises and len(drawn):
+            clipped = clipping.by_layer if self._is_built_in else clipping.by_row
+            sums = clipped(self._model, self._loss, self._rows.take(drawn, self._device), self._clip)
+        else:
+            sums = clipping.by_unit(self._model, self._loss, self._units(self._rows, drawn), self._clip)
+        expected = self.accountant.sample_rate * self._declared
+        noisy = noise.add_noise(sums, self.accountant.noise_multiplier * self._clip)
+        return [total.div_(expected) for total in noisy]
+
+    def progress(self) -> dict[str, float]:
+        if not self._declared or not self.accountant.charge():
+            return {}
+        sums = self._noisy_sums(self._rows, count_weight=0)
+        return self._means(sums[1:], self.accountant.sample_rate * self._declared)
+
+    def evaluate(self, rows: Rows) -> dict[str, float]:
+        """No count of held-out rows was declared, so that is estimated too."""
+        draws = self._evaluation_draws
+        if not draws or not self.accountant.charge(draws):
+            return {}
+        sums = torch.stack([self._noisy_sums(rows, count_weight=1) for _ in range(draws)]).mean(dim=0)
+        count = max(float(sums[0]), self.accountant.sample_rate)
+        return {"count": count / self.accountant.sample_rate, **self._means(sums[1:], count)}
+
+    def _noisy_sums(self, rows: Rows, count_weight: int) -> Tensor:
+        """One draw: the count of the drawn units, then the sum of each metric, mapped onto [-1, 1]."""
+        drawn = self._draw(rows)
+        if self._vectorises and len(drawn):
+            of_rows = torch.func.vmap(
+                lambda *row: self._scaled([item[None] for item in row]), randomness="same"
+            )
+            values = list(of_rows(*rows.take(drawn, self._device)).sum(dim=0, keepdim=True))
+        else:
+            values = [self._scaled(unit) for unit in self._units(rows, drawn)]
+        total = sum((value.cpu() for value in values), torch.zeros(len(self._names)))
+        sums = torch.cat([torch.tensor([count_weight * len(drawn)]), total])
+        sensitivity = (count_weight + len(self._names)) ** 0.5
+        return noise.add_noise([sums], self.accountant.noise_multiplier * sensitivity)[0]
+
+    def _scaled(self, unit: Batch) -> Tensor:
+        metrics = measure(self._model, self._loss, unit)
+        shares = torch.stack([metrics[name] / CEILINGS[name] for name in self._names])
+        return 2 * shares.nan_to_num(1).clamp(0, 1) - 1
+
+    def _means(self, sums: Tensor, count: float) -> dict[str, float]:
+        shares = ((sums / count + 1) / 2).clamp(0, 1).tolist()
+        return {name: share * CEILINGS[name] for name, share in zip(self._names, shares, strict=True)}
+
+    def _draw(self, rows: Rows) -> Indices:
+        count = len(rows) if self._unit == "row" else len(rows.by_person())
+        return noise.poisson_sample(count, self.accountant.sample_rate)
+
+    def _units(self, rows: Rows, drawn: Indices) -> Iterator[Batch]:
+        for index in drawn:
+            members = np.array([index]) if self._unit == "row" else rows.by_person()[index]
+            yield rows.take(self._random.permutation(members)[:ROWS_PER_PERSON], self._device)

@@ -1,0 +1,205 @@
+"""The owner of the private rows: local steps, gradients for neighbours, metrics, and their privacy cost."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from gradledger.algorithms.methods import ALGORITHMS
+from gradledger.errors import GradledgerError, InputError
+from gradledger.federation.roles import Excluded
+from gradledger.learning.accounting import Accountant
+from gradledger.learning.coverage import check_covered
+from gradledger.learning.estimates import Estimates, Exact, Gradients, Private
+from gradledger.learning.models import Loss
+from gradledger.learning.optimisers import default_optimizer
+from gradledger.learning.rows import Rows
+from gradledger.learning.settings import Settings
+from gradledger.learning.weights import Weights
+from gradledger.tensors.digests import Buffer
+from gradledger.tensors.layout import Array, Layout, Vector, all_finite
+from gradledger_chaincode.learning.records import Spending
+from gradledger_chaincode.learning.spec import JobSpec
+
+# With held-out rows, one draw in this many more is set aside for the evaluation.
+EVALUATION_SHARE = 16
+
+
+class TorchLearner:
+    """A `Learner` for the round loop, and an `Optimiser` for the algorithms. It trains where the model is."""
+
+    def __init__(
+        self,
+        spec: JobSpec,
+        org: str,
+        declared: int,
+        model: nn.Module,
+        loss: Loss,
+        rows: Rows,
+        *,
+        optimizer: Optimizer | None = None,
+        test: Rows | None = None,
+    ) -> None:
+        self._spec, self._model, self._rows, self._test = spec, model, rows, test
+        self._training = training = Settings.of(spec).training
+        self.weights = Weights(model, Layout(spec.tensors))
+        if not self.weights.trainable:
+            raise InputError("the model has no weight that requires a gradient")
+        if not len(rows):
+            raise InputError("the data set is empty")
+        if optimizer and not {item for group in optimizer.param_groups for item in group["params"]} & {
+            *self.weights.trainable
+        }:
+            raise InputError("the optimiser holds none of this model's weights")
+
+        self._private: Private | None = None
+        walk = 0.0
+        if spec.privacy:
+            check_covered(model)
+            if spec.privacy.unit == "person":
+                for each in (rows, test):
+                    _ = each is None or each.by_person()
+            per_round = ALGORITHMS[spec.algorithm].gradients_per_round(
+                training.local_steps, len(spec.graph[org])
+            )
+            steps = spec.rounds * per_round
+            evaluation_draws = 0 if test is None else math.ceil(steps / EVALUATION_SHARE)
+            draws = steps + min(training.reports, spec.rounds) + evaluation_draws
+            batch = min(training.batch_size, max(declared, 1))
+            accountant = Accountant.planned(spec.privacy, batch / max(declared, 1), draws)
+            self._private = Private(
+                model.train(),
+                loss,
+                rows,
+                clip=training.clip,
+                unit=spec.privacy.unit,
+                declared=declared,
+                accountant=accountant,
+                evaluation_draws=evaluation_draws,
+            )
+            walk = training.clip * accountant.noise_multiplier / batch * math.sqrt(steps / len(spec.graph))
+        self._estimates: Estimates = self._private or Exact(model, loss, rows, training)
+        self._optimizer = optimizer or default_optimizer(self.weights.trainable, spec, walk)
+
+    def adapt(self, weights: Vector, round: int) -> float:
+        self._load(weights)
+        with self._scheduled(round):
+            for _ in range(self._training.local_steps):
+                if (gradients := self._estimates.gradients()) is not None:
+                    self._step(gradients)
+        return self._store(weights, round)
+
+    def gradient(self, weights: Vector) -> Vector | None:
+        self._load(weights)
+        if (gradients := self._estimates.gradients()) is None:
+            return None
+        vector = self.weights.flatten(gradients)
+        # Exact gradients can overflow at a bad neighbour's weights, which is no fault of ours.
+        return vector if all_finite(vector) else None
+
+    def descend(self, weights: Vector, gradient: Vector, round: int) -> float:
+        self._load(weights)
+        with self._scheduled(round):
+            self._step(self.weights.unflatten(gradient))
+        return self._store(weights, round)
+
+    def counters(self) -> Mapping[str, Array]:
+        return {name: tensor.cpu().numpy() for name, tensor in self.weights.counters().items()}
+
+    @torch.no_grad()
+    def metrics(self, weights: Vector, round: int) -> dict[str, float]:
+        """Every round with privacy off. Otherwise `reports` times, evenly spread, as each is a draw."""
+        reports, rounds = self._training.reports, self._spec.rounds
+        is_due = round * reports // rounds > (round - 1) * reports // rounds
+        if not reports or (self._private and not is_due):
+            return {}
+        self._load(weights, training=False)
+        return _finite(self._estimates.progress())
+
+    @torch.no_grad()
+    def evaluate(self, model: Buffer) -> dict[str, float] | None:
+        if self._test is None:
+            return None
+        self.weights.load_payload(model)
+        self._model.eval()
+        return _finite(self._estimates.evaluate(self._test)) or None
+
+    def spent(self) -> Spending | None:
+        return self._private.accountant.spent() if self._private else None
+
+    def checkpoint(self) -> bytes:
+        """The optimiser's state and the model's counters, as safetensors."""
+        tensors = {f"counter/{name}": tensor for name, tensor in self.weights.counters().items()}
+        plain: dict[str, Any] = {}
+        for index, state in self._optimizer.state_dict()["state"].items():
+            for key, value in state.items():
+                (tensors if isinstance(value, Tensor) else plain)[f"{index}/{key}"] = value
+        tensors["plain/"] = torch.from_numpy(np.frombuffer(json.dumps(plain).encode(), np.uint8).copy())
+        return safetensors.torch.save({name: item.to_dense().contiguous() for name, item in tensors.items()})
+
+    def restore(self, checkpoint: bytes | None, spent: Spending | None) -> None:
+        if self._private and self._spec.privacy and spent:
+            # The noise stays as it began, whatever this run planned, so that the three numbers hold.
+            steps = max(spent.steps, self._private.accountant.steps)
+            self._private.accountant = Accountant(
+                self._spec.privacy, spent.noise_multiplier, spent.sample_rate, steps
+            )
+        if checkpoint:
+            saved: dict[str, Any] = safetensors.torch.load(checkpoint)
+            saved |= json.loads(saved.pop("plain/").numpy().tobytes())
+            state: dict[int, dict[str, Any]] = {}
+            for name, value in saved.items():
+                owner, key = name.split("/", 1)
+                if owner == "counter":
+                    self.weights.counters()[key].copy_(value)
+                else:
+                    state.setdefault(int(owner), {})[key] = value
+            self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": state})
+
+    def exclude(self, excluded: Excluded) -> None:
+        self._rows.exclude(excluded)
+        if self._test is not None:
+            self._test.exclude(excluded)
+
+    def _load(self, weights: Vector, *, training: bool = True) -> None:
+        self.weights.load(weights)
+        if self._model.training != training:
+            self._model.train(training)
+
+    def _store(self, weights: Vector, round: int) -> float:
+        # Under privacy only what the noisy gradients moved may leave.
+        distance = self.weights.store(weights, trainable_only=self._private is not None)
+        if not math.isfinite(distance):
+            raise GradledgerError(f"training diverged in round {round}; lower the learning rate")
+        return distance
+
+    def _step(self, gradients: Gradients) -> None:
+        for weight, gradient in zip(self.weights.trainable, gradients, strict=True):
+            weight.grad = None if gradient is None else gradient.to(weight.device, weight.dtype)
+        self._optimizer.step()
+        for weight in self.weights.trainable:
+            weight.grad = None
+
+    @contextmanager
+    def _scheduled(self, round: int) -> Iterator[None]:
+        """Scale the learning rates only while we step, so that the user's own scheduler still works."""
+        share = 1 - (round - 1) / self._spec.rounds if self._training.schedule == "linear" else 1
+        rates = [(group, group["lr"]) for group in self._optimizer.param_groups]
+        for group, rate in rates:
+            group["lr"] = rate * share
+        try:
+            yield
+        finally:
+            for group, rate in rates:
+                group["lr"] = rate
+
+
+def _finite(metrics: dict[str, float]) -> dict[str, float]:
+    return {name: value for name, value in metrics.items() if math.isfinite(value)}

@@ -1,0 +1,87 @@
+"""The built-in models, and their losses."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from gradledger.doping.network import BloodConvNet
+from gradledger.errors import InputError
+from gradledger.learning import settings as kinds
+from gradledger.learning.examples import input_shape
+from gradledger.learning.settings import Settings
+from gradledger.tensors.layout import Array
+
+Loss = Callable[..., Tensor]
+
+MAX_PARAMETERS = 1 << 28
+
+
+class Mlp(nn.Sequential):
+    def __init__(self, inputs: int, outputs: int, kind: kinds.Mlp) -> None:
+        widths = [inputs, *kind.hidden]
+        layers: list[nn.Module] = [nn.Flatten()]
+        for before, after in pairwise(widths):
+            layers += [nn.Linear(before, after), nn.Tanh() if kind.activation == "tanh" else nn.ReLU()]
+        super().__init__(*layers, nn.Linear(widths[-1], outputs))
+
+
+class ConvNet(nn.Sequential):
+    """Each convolution halves the window's length. Their last maps are averaged over time."""
+
+    def __init__(self, inputs: int, outputs: int, kind: kinds.ConvNet) -> None:
+        layers: list[nn.Module] = []
+        for before, after in pairwise([inputs, *kind.channels]):
+            convolution = nn.Conv1d(before, after, kind.kernel, stride=2, padding=kind.kernel // 2)
+            nn.init.kaiming_normal_(convolution.weight)
+            layers += [convolution, nn.ReLU()]
+        super().__init__(*layers, _MeanOverTime(), nn.Linear(kind.channels[-1], outputs))
+
+
+class _MeanOverTime(nn.Module):
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps.mean(dim=2)
+
+
+# Their rows never meet, and all their weights are in Linear and Conv1d layers that run once each.
+BUILT_IN = (Mlp, ConvNet, BloodConvNet)
+
+
+def build_model(settings: Settings, seed: int | None = None) -> nn.Module:
+    """A job's built-in model, with fresh weights. `settings` are resolved."""
+    with torch.device("meta"):
+        size = sum(parameter.numel() for parameter in _build(settings).parameters())
+    if size > MAX_PARAMETERS:
+        raise InputError(f"model: it would have {size:,} weights, and the limit is {MAX_PARAMETERS:,}")
+    with torch.random.fork_rng(devices=[], enabled=seed is not None):
+        if seed is not None:
+            torch.default_generator.manual_seed(seed)
+        return _build(settings)
+
+
+def built_in_loss(settings: Settings) -> Loss:
+    return functional.cross_entropy if settings.columns.classes else _squared_error
+
+
+@torch.no_grad()
+def run_model(model: nn.Module, inputs: Array) -> Array:
+    return torch.cat([model(batch) for batch in torch.from_numpy(inputs).split(4096)]).numpy()
+
+
+def _squared_error(outputs: Tensor, targets: Tensor) -> Tensor:
+    return (outputs[:, 0] - targets).square().mean()
+
+
+def _build(settings: Settings) -> nn.Module:
+    data, kind = settings.columns, settings.model
+    shape, outputs = torch.Size(input_shape(data)), len(data.classes) if data.classes else 1
+    match kind:
+        case kinds.Mlp():
+            return Mlp(shape.numel(), outputs, kind)
+        case kinds.ConvNet():
+            return ConvNet(shape[0], outputs, kind)
+        case kinds.BloodConvNet():
+            return BloodConvNet(shape[0], outputs, kind.channels)
+    raise InputError(f"the job's model, {kind}, is not built in; pass your own copy of it from Python")
