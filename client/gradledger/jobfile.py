@@ -11,6 +11,7 @@ from gradledger.errors import InputError
 from gradledger.learning.settings import Settings
 from gradledger_chaincode.contract import describe_invalid
 from gradledger_chaincode.learning.spec import (
+    MAX_DEADLINE_SECONDS,
     MAX_ROUNDS,
     Algorithm,
     JobSpec,
@@ -45,7 +46,7 @@ class JobFile(Settings):
     topology: Literal["ring", "complete"] | dict[Name, list[Name]] | None = None
     rounds: Annotated[int, Field(ge=1, le=MAX_ROUNDS, strict=True)] = 60
     privacy: PrivacyTerms | None = PrivacyTerms()
-    deadline: Annotated[float, Field(ge=0.1, le=7 * 86400, allow_inf_nan=False)] = 300
+    deadline: Annotated[float, Field(ge=0.1, le=MAX_DEADLINE_SECONDS, allow_inf_nan=False)] = 300
     quorum: int | None = None
     retention: Literal["final", "all"] = "final"
     start_from: Name | None = None

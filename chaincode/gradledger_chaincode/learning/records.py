@@ -111,8 +111,8 @@ class Spending(Record):
     """All that the sender's accountant has counted in this job, up to and including this record."""
 
     steps: Count
-    noise_multiplier: float
-    sample_rate: float
+    noise_multiplier: Annotated[float, Field(ge=0)]
+    sample_rate: Annotated[float, Field(ge=0, le=1)]
     epsilon_e6: Count
 
     @property

@@ -1,6 +1,7 @@
 """The terms of a job, which every participant approves by digest."""
 
 import hashlib
+import math
 from decimal import Decimal
 from functools import cached_property
 from typing import Annotated, Literal, Self
@@ -13,6 +14,8 @@ MAX_SPEC_BYTES = 1 << 20
 MAX_PARTICIPANTS = 256
 MAX_ROUNDS = 1_000_000
 MAX_TENSORS = 8192
+MAX_ELEMENTS = 1 << 40
+MAX_DEADLINE_SECONDS = 7 * 86400
 # Budgets are whole numbers of these units, so that every endorser adds them alike.
 EPSILON_UNIT = 10**6
 DELTA_UNIT = 10**12
@@ -85,7 +88,7 @@ class JobSpec(Record):
     algorithm: Algorithm
     rounds: Annotated[int, Field(ge=1, le=MAX_ROUNDS)]
     quorum: int
-    deadline_ms: Annotated[Count, Field(gt=0)]
+    deadline_ms: Annotated[int, Field(gt=0, le=1000 * MAX_DEADLINE_SECONDS)]
     privacy: Privacy | None
     release_rule: Literal["bounded-mean-1"] = "bounded-mean-1"
     release_weights: Literal["equal", "rows"] = "equal"
@@ -103,6 +106,9 @@ class JobSpec(Record):
             raise ValueError(f"quorum: must be from {self.majority} (a majority) to {len(self.graph)}")
         if len({tensor.name for tensor in self.tensors} - {"__metadata__"}) != len(self.tensors):
             raise ValueError("tensors: names must differ")
+        # NumPy refuses a huge shape even where a length of 0 leaves it empty.
+        if any(math.prod(filter(None, tensor.shape)) > MAX_ELEMENTS for tensor in self.tensors):
+            raise ValueError("tensors: a shape is too large")
         return self
 
     @cached_property

@@ -1,5 +1,6 @@
 """What clients record while they train: updates, co-signatures and evaluations."""
 
+import json
 from collections.abc import Iterable
 
 from cryptography.exceptions import InvalidSignature
@@ -37,6 +38,9 @@ def submit_update(context: Context, record: bytes) -> None:
     if manifest.org != org:
         raise ContractError(f"{org} cannot submit an update in the name of {manifest.org}")
     _check_signature(context, update)
+    # The text is stored as it was signed, and every reader must find the same fields in it.
+    if _fields(update.signed) != _fields(manifest.to_bytes()):
+        raise ContractError("a manifest gives every field once, in the documented order")
     _check_terms(spec, manifest)
     # A parent on the ledger proves that the job has started, which spares reading the approvals.
     if not manifest.parents:
@@ -87,6 +91,10 @@ def _check_signature(context: Context, update: Update) -> None:
         update.verify(key)
     except (InvalidSignature, ValueError):
         raise ContractError(f"the manifest's RSA signature does not match key {update.key_id}") from None
+
+
+def _fields(text: str | bytes) -> object:
+    return json.loads(text, object_pairs_hook=list)
 
 
 def _check_terms(spec: JobSpec, manifest: Manifest) -> None:
