@@ -11,6 +11,7 @@ from gradledger.session import Session
 from gradledger.tensors.digests import digest_of
 from gradledger_chaincode.learning import keys
 from gradledger_chaincode.learning.keys import Slot
+from gradledger_gateway.errors import Refused
 from gradledger_network import runtimes
 from tests.support.cli import run, run_json
 from tests.support.histories import approval, dataset, job_spec, signed_update, update_key
@@ -86,6 +87,13 @@ def test_history_is_newest_first_and_repeats_nothing_while_the_key_changes(folde
     assert list(ledger.history(auditor, key, start=before[1]["tx_id"])) == before[1:]
     with pytest.raises(InputError, match="was not changed"):
         list(ledger.history(auditor, key, start="0"))
+
+
+@pytest.mark.parametrize("name", [b"<script>alert(1)</script>", b"=1+1"])
+def test_markup_and_formulas_cannot_name_a_job(folder, name):
+    spec = job_spec("NAME", digest_of(b""), graph=PAIR, quorum=2).to_bytes().replace(b"NAME", name)
+    with pytest.raises(Refused, match="name: String should match"):
+        submit(folder, "org1", "create_job", spec)
 
 
 def test_the_commands_print_json_and_csv(folder):

@@ -85,9 +85,6 @@ def plots(trail: Trail) -> dict[str, str]:
 def _plots(trail: Trail, updates: int) -> dict[str, str]:
     """`updates` is there for the cache: a live job's plots change only with it."""
     parts, images = trail.parts, {}
-    for name in sorted({name for part in parts.values() for name in part.metrics})[:MAX_METRICS]:
-        series = {org: part.metrics.get(name, {}) for org, part in parts.items()}
-        images[f"{name}, as each organisation reported it"] = _line_plot(series, name)
     if updates and (privacy := trail.spec.privacy):
         spent = {
             org: {
@@ -96,6 +93,11 @@ def _plots(trail: Trail, updates: int) -> dict[str, str]:
             for org, part in parts.items()
         }
         images["Privacy spent"] = _line_plot(spent, f"epsilon per {privacy.unit}", privacy.epsilon)
+    for name in sorted({name for part in parts.values() for name in part.metrics})[:MAX_METRICS]:
+        series = {org: part.metrics.get(name, {}) for org, part in parts.items()}
+        images[f"Reported {name}{', with privacy noise' if trail.spec.privacy else ''}"] = _line_plot(
+            series, name
+        )
     return images
 
 
