@@ -1,0 +1,72 @@
+"""Serverless federated learning for PyTorch, provable on a Hyperledger Fabric ledger.
+
+Each command has a twin here. Command groups are modules: `gradledger.job.create`, `gradledger.network.up`.
+"""
+
+from typing import TYPE_CHECKING
+
+from gradledger.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from gradledger import audit, datasets, doping, job, ledger, model, network, org
+    from gradledger.analyses.clustering import cluster
+    from gradledger.analyses.completion import complete
+    from gradledger.analyses.leakage import leak, model_leak
+    from gradledger.errors import GradledgerError, InputError
+    from gradledger.explorer import explore
+    from gradledger.export import export_ledger
+    from gradledger.findings import verify_finding
+    from gradledger.provenance import verify_model
+    from gradledger.releases import fetch_release, pull
+    from gradledger.serving import serve
+    from gradledger.session import Session
+    from gradledger.simulation.run import demo, simulate
+    from gradledger.training import Trainer, train
+else:
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            "analyses.clustering": ["cluster"],
+            "analyses.completion": ["complete"],
+            "analyses.leakage": ["leak", "model_leak"],
+            "errors": ["GradledgerError", "InputError"],
+            "explorer": ["explore"],
+            "export": ["export_ledger"],
+            "findings": ["verify_finding"],
+            "provenance": ["verify_model"],
+            "releases": ["fetch_release", "pull"],
+            "serving": ["serve"],
+            "session": ["Session"],
+            "simulation.run": ["demo", "simulate"],
+            "training": ["Trainer", "train"],
+        },
+    )
+
+__all__ = [
+    "GradledgerError",
+    "InputError",
+    "Session",
+    "Trainer",
+    "audit",
+    "cluster",
+    "complete",
+    "datasets",
+    "demo",
+    "doping",
+    "explore",
+    "export_ledger",
+    "fetch_release",
+    "job",
+    "leak",
+    "ledger",
+    "model",
+    "model_leak",
+    "network",
+    "org",
+    "pull",
+    "serve",
+    "simulate",
+    "train",
+    "verify_finding",
+    "verify_model",
+]

@@ -1,5 +1,6 @@
 """The `gradledger` command."""
 
+import logging
 import os
 import pkgutil
 import signal
@@ -51,6 +52,7 @@ def _build(arguments: list[str]) -> typer.Typer:
 def main() -> None:
     # Unwind on SIGTERM as on Ctrl-C, so that child processes are stopped and files closed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    logging.basicConfig(format="%(message)s")
     try:
         _build(sys.argv[1:])(prog_name="gradledger")
     except Exception as error:

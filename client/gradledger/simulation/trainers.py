@@ -6,6 +6,7 @@ all its children when its standard input closes, however the parent ended.
 
 import base64
 import json
+import logging
 import multiprocessing
 import os
 import signal
@@ -106,6 +107,9 @@ def _train(lock: "Lock", orders: dict[str, Any], org: str) -> None:
 
 
 def _launch() -> None:
+    # The parent has read the same files, and has shown their notes.
+    logging.basicConfig(format="%(message)s", level=logging.ERROR)
+    logging.getLogger("gradledger.federation").setLevel(logging.WARNING)
     import gradledger.training  # noqa: F401  The slow import, done once and before any thread exists.
 
     if line := sys.stdin.readline():

@@ -17,6 +17,7 @@ def train(
     job: JobName,
     data: Annotated[Path, typer.Option(help="The file that your admin approved the job with.")],
     test: Annotated[Path | None, typer.Option(help="Held-out rows; publishes the release's score.")] = None,
+    device: Annotated[str, typer.Option(help="A torch device, such as cuda.")] = "cpu",
     metrics_port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="Serve /healthz and /metrics on loopback.")
     ] = None,
@@ -45,6 +46,6 @@ def train(
 
         from gradledger.training import train
 
-        released = train(session, job, data, test=test, on_round=report)
+        released = train(session, job, data, test=test, on_round=report, device=device)
     document = {"job": job, "release": released.release.model_dump(), "model": str(released.path)}
     show(document, as_json, f"Released {job} as {released.release.model}\nModel: {released.path}")
