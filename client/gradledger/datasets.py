@@ -148,6 +148,16 @@ def registered(session: Session, name: str) -> DataSet:
     raise InputError(f"{session.org} has no data set {name}: run `gradledger data register`")
 
 
+def require_current(session: Session, local: Registration) -> None:
+    """A registration from an older backup may lack withdrawals of consent."""
+    committed = registered(session, local.name).version  # Asked first, since a version is stored first.
+    if (held := local.current().version) < committed:
+        raise InputError(
+            f"this folder has version {held} of {local.name}, and the ledger {committed}: restore a newer "
+            "backup, or repeat each later `gradledger data register` and `gradledger data forget`"
+        )
+
+
 def list_datasets(session: Session) -> list[dict[str, Any]]:
     """The latest version of each of the organisation's data sets, with what approvals have `reserved`."""
     return [

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from gradledger.datasets import Registration, registered
+from gradledger.datasets import Registration, registered, require_current
 from gradledger.errors import InputError
 from gradledger.federation.attendance import Attendance
 from gradledger.federation.closing import Closing
@@ -60,6 +60,7 @@ class Participant:
         _require_running(self._status, self.org)
         self.rows = {org: approval.rows for org, approval in self._status.approvals.items()}
         self.dataset = Registration(session, self._status.approvals[self.org].dataset)
+        require_current(session, self.dataset)
         if source:
             self.dataset.require_match(source)
         self._store = Store(session.job_dir(job))

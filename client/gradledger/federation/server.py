@@ -19,6 +19,7 @@ from gradledger_gateway import GatewayError
 
 MAX_CONNECTIONS = 512
 MAX_CONNECTIONS_PER_CERTIFICATE = 32
+MAX_HANDSHAKES = 64
 HANDSHAKE_SECONDS = 10
 IDLE_SECONDS = 120
 TAKE_OVER_SECONDS = 0.2
@@ -87,8 +88,18 @@ class TensorServer:
             except OSError:
                 self._stopped.wait(TAKE_OVER_SECONDS)
                 continue
+            self._make_room()
             if self._admit(connection, b"", MAX_CONNECTIONS):
                 threading.Thread(target=self._converse, args=(connection,), daemon=True).start()
+
+    def _make_room(self) -> None:
+        """The oldest unfinished handshake gives way, so that silent strangers cannot hold every place."""
+        with self._guard:
+            strangers = [connection for connection, certificate in self._sockets.items() if not certificate]
+            if len(strangers) >= MAX_HANDSHAKES:
+                del self._sockets[strangers[0]]
+                with suppress(OSError):
+                    strangers[0].shutdown(socket.SHUT_RDWR)
 
     def _admit(self, connection: socket.socket, certificate: bytes, limit: int) -> bool:
         with self._guard:
@@ -110,7 +121,7 @@ class TensorServer:
                 certificate = tls.getpeercert(binary_form=True) or b""
                 if self._admit(plain, certificate, MAX_CONNECTIONS_PER_CERTIFICATE):
                     tls.settimeout(IDLE_SECONDS)
-                    while line := lines.readline(MAX_REQUEST_BYTES):
+                    while (line := lines.readline(MAX_REQUEST_BYTES)).endswith(b"\n"):
                         self._answer(tls, Request.from_bytes(line), certificate, channels)
         except (OSError, ValidationError, GatewayError) as error:
             log.debug("a tensor connection ended: %s", type(error).__name__)
