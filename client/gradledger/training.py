@@ -1,7 +1,6 @@
 """Training in a job: from a file with the job's built-in model, or with your own model and data."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -12,10 +11,11 @@ from torch.optim import Optimizer
 from torch.utils.data import Dataset
 
 from gradledger.algorithms import make_algorithm
+from gradledger.errors import InputError
 from gradledger.federation.participant import Participant, RoundReport
 from gradledger.learning.examples import load_examples
 from gradledger.learning.learner import TorchLearner
-from gradledger.learning.models import Loss, build_model, built_in_loss
+from gradledger.learning.models import Loss, build_model, built_in_loss, fitting_threads
 from gradledger.learning.rows import FileRows, Rows
 from gradledger.learning.settings import Settings
 from gradledger.releases import Released
@@ -60,20 +60,20 @@ class Trainer:
         self._learner.exclude(participant.dataset.current().excluded)
         algorithm = make_algorithm(self.spec, session.org, participant.rows, self._learner)
         self._reports = participant.rounds(algorithm, self._learner)
-        self._stack: ExitStack | None = None
+        self._is_open = False
 
     def __enter__(self) -> Self:
-        self._stack = ExitStack()
-        self._stack.enter_context(self._participant)
+        self._participant.__enter__()
+        self._is_open = True
         return self
 
-    def __exit__(self, *_: object) -> None:
-        if self._stack:
-            self._stack.close()
+    def __exit__(self, *error: object) -> None:
+        self._is_open = False
+        self._participant.__exit__(*error)
 
     def rounds(self) -> Iterator[RoundReport]:
         """Train a round for each item taken. Between rounds the model holds the current weights."""
-        if self._stack is None:
+        if not self._is_open:
             raise RuntimeError("use the Trainer in a `with` block")
         for report in self._reports:
             self._learner.weights.load(report.weights)
@@ -101,17 +101,22 @@ def train(
     participant = Participant(session, job, Path(data))
     spec, org = participant.spec, session.org
     settings, excluded = Settings.of(spec), participant.dataset.current().excluded
+    model = build_model(settings)
+    try:
+        model.to(device)
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"cannot train on {device}: {str(error).splitlines()[0]}") from None
     learner = TorchLearner(
         spec,
         org,
         participant.rows[org],
-        build_model(settings).to(device),
+        model,
         built_in_loss(settings),
         FileRows(partial(load_examples, settings, data), excluded),
         test=FileRows(partial(load_examples, settings, test), excluded) if test else None,
     )
     algorithm = make_algorithm(spec, org, participant.rows, learner)
-    with participant:
+    with participant, fitting_threads(model):
         for report in participant.rounds(algorithm, learner):
             if on_round:
                 on_round(report)

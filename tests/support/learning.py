@@ -2,6 +2,8 @@
 
 import numpy as np
 import polars as pl
+import torch
+from torch import nn
 
 from gradledger.algorithms import make_algorithm
 from gradledger.federation.roles import Inbox, Node
@@ -17,6 +19,17 @@ from gradledger.tensors.layout import Layout
 from gradledger.tensors.release import make_release
 
 ORGS = ["org1", "org2", "org3", "org4"]
+DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.output = nn.Embedding(5, 4), nn.Linear(4, 5)
+        self.output.weight = self.embedding.weight
+
+    def forward(self, tokens):
+        return self.output(self.embedding(tokens).mean(dim=1))
 
 
 def make_spec(job, source=None, model=None, orgs=ORGS, seed=0):

@@ -9,7 +9,7 @@ import yaml
 # At 25 Hz, in hundredths of g and of radians a second.
 RECORDINGS = Path(__file__).with_name("shoulder_watch.parquet")
 ORGS = ("org1", "org2", "org3", "org4")
-RANGES = {"ax": [-2, 2], "ay": [-2, 2], "az": [-2, 2], "wx": [-5, 5], "wy": [-5, 5], "wz": [-5, 5]}
+RANGES = {"ax": [-2, 2], "ay": [-2, 2], "az": [-2, 2], "wx": [-5, 5], "wy": [-8, 8], "wz": [-5, 5]}
 
 
 def write_demo(folder: Path, seed: int, rounds: int | None = None) -> tuple[Path, dict[str, Path], Path]:

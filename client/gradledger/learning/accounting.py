@@ -4,20 +4,28 @@ Every release, whether a gradient or a metric, is a draw of the same sampled Gau
 So three numbers state the whole spending, and anyone can recompute its epsilon.
 """
 
+import logging
 import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from opacus.accountants.analysis.rdp import compute_rdp, get_privacy_spent
-from opacus.accountants.utils import get_noise_multiplier
-
 from gradledger.errors import InputError
 from gradledger_chaincode.learning.records import Spending
 from gradledger_chaincode.learning.spec import EPSILON_UNIT, Privacy
 
-# Few fractional orders, as each costs what fifty whole ones do.
-ORDERS = [1.2, 1.5, 2.5, 3.5, 4.5, *range(2, 33), 40, 48, 56, 63, 96, 128, 256, 512]
+# Importing Opacus calls logging.basicConfig, which would take over the logging of our user's program.
+logging.root.addHandler(_placeholder := logging.NullHandler())
+from opacus.accountants import RDPAccountant  # noqa: E402
+from opacus.accountants.analysis.rdp import compute_rdp, get_privacy_spent  # noqa: E402
+from opacus.accountants.utils import get_noise_multiplier  # noqa: E402
+
+logging.root.removeHandler(_placeholder)
+
+# Opacus's own orders, and larger ones for small budgets.
+ORDERS = [*RDPAccountant.DEFAULT_ALPHAS, 96, 128, 256, 512]
+# The search for a noise level tries fewer, as fractional orders are slow. That can only add noise.
+SEARCH_ORDERS = [1.2, 1.5, 2.5, 3.5, 4.5, *range(2, 11), *range(12, 64, 3), 96, 128, 256, 512]
 
 
 class Accountant:
@@ -38,7 +46,7 @@ class Accountant:
                     sample_rate=sample_rate,
                     steps=steps,
                     epsilon_tolerance=privacy.epsilon / 500,
-                    alphas=ORDERS,
+                    alphas=SEARCH_ORDERS,
                 )
         except ValueError:
             raise InputError(

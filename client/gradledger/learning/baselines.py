@@ -9,7 +9,7 @@ from torch.utils.data import TensorDataset
 
 from gradledger.learning.examples import Examples, load_examples
 from gradledger.learning.learner import TorchLearner
-from gradledger.learning.models import build_model, built_in_loss, run_model
+from gradledger.learning.models import build_model, built_in_loss, fitting_threads, run_model
 from gradledger.learning.rows import Rows
 from gradledger.learning.settings import Settings
 from gradledger.learning.weights import Weights, describe
@@ -55,6 +55,7 @@ def train_in_one_place(spec: JobSpec, parts: Sequence[Examples]) -> Vector:
     rows = Rows(TensorDataset(inputs, targets))
     learner = TorchLearner(plain, spec.participants[0], len(rows), model, built_in_loss(settings), rows)
     weights = Layout(spec.tensors).vector(describe(model)[1]).copy()
-    for round in range(1, spec.rounds + 1):
-        learner.adapt(weights, round)
+    with fitting_threads(model):
+        for round in range(1, spec.rounds + 1):
+            learner.adapt(weights, round)
     return weights

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 from torch.nn import functional
 
+from gradledger.learning.centring import BIAS, Centres
 from gradledger.learning.models import Loss
 from gradledger.learning.rows import Batch
 
@@ -18,7 +19,7 @@ from gradledger.learning.rows import Batch
 MAX_HELD = 1 << 25
 
 
-def by_layer(model: nn.Module, loss: Loss, batch: Batch, clip: float) -> list[Tensor]:
+def by_layer(model: nn.Module, loss: Loss, batch: Batch, clip: float, centres: Centres) -> list[Tensor]:
     """For built-in models: one backward pass, with no gradient of the weights.
 
     A row's gradient in a Linear layer is the outer product of the layer's input and its output's
@@ -38,14 +39,15 @@ def by_layer(model: nn.Module, loss: Loss, batch: Batch, clip: float) -> list[Te
             hook.remove()
     backward = torch.autograd.grad(total, [seen[layer][1] for layer in layers])
 
-    # For each layer: what makes a row's weight gradient, and the row's bias gradient.
+    # For each layer: the rows' inputs or weight gradients, and their outputs' or bias gradients.
     parts: list[tuple[Tensor, Tensor]] = []
     squares = torch.zeros_like(batch[-1], dtype=total.dtype)
+    bias_input = BIAS if centres else 1
     for layer, back in zip(layers, backward, strict=True):
         inputs = seen[layer][0]
         if isinstance(layer, nn.Linear):
-            parts.append((inputs, back))
-            squares.addcmul_(_squares(back), _squares(inputs).add_(1))
+            parts.append((inputs - centres[layer] if centres else inputs, back))
+            squares.addcmul_(_squares(back), _squares(parts[-1][0]).add_(bias_input**2))
         else:
             parts.append((torch.bmm(back, _patches(layer, inputs)).flatten(1), back.sum(dim=2)))
             squares += _squares(parts[-1][0]) + _squares(parts[-1][1])
@@ -57,7 +59,7 @@ def by_layer(model: nn.Module, loss: Loss, batch: Batch, clip: float) -> list[Te
             sums.append((bias * factors[:, None]).T @ rows)
         else:
             sums.append((factors @ rows).view(layer.out_channels, -1, layer.in_channels).transpose(1, 2))
-        sums.append(factors @ bias)
+        sums.append((factors @ bias).mul_(bias_input))
     return sums
 
 

@@ -1,5 +1,6 @@
 """Gradients and metrics of private rows: exact with `privacy: off`, and otherwise sampled, clipped and noised."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
@@ -7,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gradledger.learning import clipping, noise
+from gradledger.learning import centring, clipping, noise
 from gradledger.learning.accounting import Accountant
-from gradledger.learning.coverage import probe
-from gradledger.learning.models import BUILT_IN, Loss
+from gradledger.learning.coverage import check_covered, probe
+from gradledger.learning.models import Loss, Mlp, is_built_in
+from gradledger.learning.plan import Plan
 from gradledger.learning.rows import Batch, Indices, Rows
-from gradledger.learning.settings import Training
-from gradledger_chaincode.learning.spec import Unit
+from gradledger_chaincode.learning.spec import Privacy
 
 Gradients = Sequence[Tensor | None]
 
@@ -43,8 +44,10 @@ def measure(model: nn.Module, loss: Loss, batch: Batch) -> dict[str, Tensor]:
 
 
 class Exact:
-    def __init__(self, model: nn.Module, loss: Loss, rows: Rows, training: Training) -> None:
-        self._model, self._loss, self._rows, self._size = model, loss, rows, training.batch_size
+    """`clip`, if given, bounds a whole batch's gradient, which keeps a derived learning rate stable."""
+
+    def __init__(self, model: nn.Module, loss: Loss, rows: Rows, batch_size: int, clip: float | None) -> None:
+        self._model, self._loss, self._rows, self._size, self._clip = model, loss, rows, batch_size, clip
         self._weights = [weight for weight in model.parameters() if weight.requires_grad]
         self._device = self._weights[0].device
         self._random = np.random.default_rng(int(torch.randint(2**62, ())))
@@ -53,9 +56,13 @@ class Exact:
         if not len(self._rows):
             return None
         *inputs, targets = self._batch()
-        return torch.autograd.grad(
-            self._loss(self._model(*inputs), targets), self._weights, allow_unused=True
-        )
+        mean = self._loss(self._model(*inputs), targets)
+        gradients: Gradients = torch.autograd.grad(mean, self._weights, allow_unused=True)
+        if self._clip:
+            length = math.hypot(*(float(part.norm()) for part in gradients if part is not None))
+            if length > self._clip:
+                return [None if part is None else part * (self._clip / length) for part in gradients]
+        return gradients
 
     def progress(self) -> dict[str, float]:
         metrics = measure(self._model, self._loss, self._batch()) if len(self._rows) else {}
@@ -76,60 +83,73 @@ class Exact:
 
 
 class Private:
-    """Nothing here depends on the true number of rows, which is private: `declared` stands in for it."""
+    """Nothing here depends on the true number of rows, which is private: the declared one stands in for it."""
 
-    def __init__(
-        self,
-        model: nn.Module,
-        loss: Loss,
-        rows: Rows,
-        *,
-        clip: float,
-        unit: Unit,
-        declared: int,
-        accountant: Accountant,
-        evaluation_draws: int = 0,
-    ) -> None:
-        self.accountant = accountant
-        self._model, self._loss, self._rows, self._clip = model, loss, rows, clip
-        self._unit, self._declared, self._evaluation_draws = unit, declared, evaluation_draws
+    def __init__(self, model: nn.Module, loss: Loss, rows: Rows, privacy: Privacy, plan: Plan) -> None:
+        check_covered(model)
+        self.accountant = Accountant.planned(privacy, plan.sample_rate, plan.draws)
+        self._model, self._loss, self._rows, self._unit, self._plan = model, loss, rows, privacy.unit, plan
         self._device = next(model.parameters()).device
         self._random = np.random.default_rng()
-        self._is_built_in = type(model) in BUILT_IN and all(item.requires_grad for item in model.parameters())
         example = rows.take(np.arange(1), self._device)
-        self._vectorises = (
-            unit == "row" if self._is_built_in else probe(model, loss, example) and unit == "row"
-        )
+        self._is_built_in = is_built_in(model)
+        self._vectorises = (self._is_built_in or probe(model, loss, example)) and privacy.unit == "row"
         with torch.no_grad():
             self._names = list(measure(model, loss, example))
 
+    @property
+    def walk(self) -> float:
+        """How far the job's noise would move one weight of the release, at a learning rate of 1."""
+        plan = self._plan
+        return plan.clip * self._noise_of_mean * math.sqrt(plan.gradients / plan.organisations)
+
     def gradients(self) -> Gradients | None:
-        if not self._declared or not self.accountant.charge():
+        if not self._plan.declared or not self.accountant.charge():
             return None
-        drawn = self._draw(self._rows)
-        if self._vectorises and len(drawn):
-            clipped = clipping.by_layer if self._is_built_in else clipping.by_row
-            sums = clipped(self._model, self._loss, self._rows.take(drawn, self._device), self._clip)
+        model, clip, drawn = self._model, self._plan.clip, self._draw(self._rows)
+        centres = centring.centres_of(model) if self._plan.centring and isinstance(model, Mlp) else {}
+        if not self._vectorises or not len(drawn):
+            sums = clipping.by_unit(model, self._loss, self._units(self._rows, drawn), clip)
+        elif self._is_built_in:
+            sums = clipping.by_layer(model, self._loss, self._rows.take(drawn, self._device), clip, centres)
         else:
-            sums = clipping.by_unit(self._model, self._loss, self._units(self._rows, drawn), self._clip)
-        expected = self.accountant.sample_rate * self._declared
-        noisy = noise.add_noise(sums, self.accountant.noise_multiplier * self._clip)
-        return [total.div_(expected) for total in noisy]
+            sums = clipping.by_row(model, self._loss, self._rows.take(drawn, self._device), clip)
+        noisy = noise.add_noise(sums, self.accountant.noise_multiplier * clip)
+        centring.uncentre(noisy, centres)
+        return [total.div_(self._expected) for total in noisy]
+
+    def mean_row(self) -> Tensor | None:
+        draws = self._plan.centring
+        if not draws or not self._plan.declared or not self.accountant.charge(draws):
+            return None
+        inputs = (self._rows.take(self._draw(self._rows), self._device)[0] for _ in range(draws))
+        sums = torch.stack([rows.flatten(1).nan_to_num().clamp(-1, 1).sum(dim=0) for rows in inputs])
+        sensitivity = math.sqrt(sums.shape[1])
+        mean = noise.add_noise([sums], self.accountant.noise_multiplier * sensitivity)[0].mean(dim=0)
+        variance = (sensitivity * self._noise_of_mean) ** 2 / (draws * self._plan.organisations)
+        return mean / (self._expected * (1 + variance / centring.PRIOR_VARIANCE))
 
     def progress(self) -> dict[str, float]:
-        if not self._declared or not self.accountant.charge():
+        if not self._plan.declared or not self.accountant.charge():
             return {}
-        sums = self._noisy_sums(self._rows, count_weight=0)
-        return self._means(sums[1:], self.accountant.sample_rate * self._declared)
+        return self._means(self._noisy_sums(self._rows, count_weight=0)[1:], self._expected)
 
     def evaluate(self, rows: Rows) -> dict[str, float]:
         """No count of held-out rows was declared, so that is estimated too."""
-        draws = self._evaluation_draws
+        draws = self._plan.evaluation
         if not draws or not self.accountant.charge(draws):
             return {}
         sums = torch.stack([self._noisy_sums(rows, count_weight=1) for _ in range(draws)]).mean(dim=0)
         count = max(float(sums[0]), self.accountant.sample_rate)
         return {"count": count / self.accountant.sample_rate, **self._means(sums[1:], count)}
+
+    @property
+    def _expected(self) -> float:
+        return self.accountant.sample_rate * max(1, self._plan.declared)
+
+    @property
+    def _noise_of_mean(self) -> float:
+        return self.accountant.noise_multiplier / self._expected
 
     def _noisy_sums(self, rows: Rows, count_weight: int) -> Tensor:
         """One draw: the count of the drawn units, then the sum of each metric, mapped onto [-1, 1]."""

@@ -1,25 +1,20 @@
 """The owner of the private rows: local steps, gradients for neighbours, metrics, and their privacy cost."""
 
-import json
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
-import numpy as np
-import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.optim import Optimizer
 
-from gradledger.algorithms.methods import ALGORITHMS
 from gradledger.errors import GradledgerError, InputError
 from gradledger.federation.roles import Excluded
 from gradledger.learning.accounting import Accountant
-from gradledger.learning.coverage import check_covered
 from gradledger.learning.estimates import Estimates, Exact, Gradients, Private
-from gradledger.learning.models import Loss
-from gradledger.learning.optimisers import default_optimizer
+from gradledger.learning.models import Loss, Mlp, is_built_in
+from gradledger.learning.optimisers import default_optimizer, load_state, save_state
+from gradledger.learning.plan import Plan
 from gradledger.learning.rows import Rows
 from gradledger.learning.settings import Settings
 from gradledger.learning.weights import Weights
@@ -27,9 +22,6 @@ from gradledger.tensors.digests import Buffer
 from gradledger.tensors.layout import Array, Layout, Vector, all_finite
 from gradledger_chaincode.learning.records import Spending
 from gradledger_chaincode.learning.spec import JobSpec
-
-# With held-out rows, one draw in this many more is set aside for the evaluation.
-EVALUATION_SHARE = 16
 
 
 class TorchLearner:
@@ -49,44 +41,33 @@ class TorchLearner:
     ) -> None:
         self._spec, self._model, self._rows, self._test = spec, model, rows, test
         self._training = training = Settings.of(spec).training
-        self.weights = Weights(model, Layout(spec.tensors))
+        self._layout = Layout(spec.tensors)
+        self.weights = Weights(model, self._layout)
         if not self.weights.trainable:
             raise InputError("the model has no weight that requires a gradient")
         if not len(rows):
             raise InputError("the data set is empty")
-        if optimizer and not {item for group in optimizer.param_groups for item in group["params"]} & {
-            *self.weights.trainable
-        }:
+        groups = optimizer.param_groups if optimizer else []
+        if groups and set(self.weights.trainable).isdisjoint(
+            item for group in groups for item in group["params"]
+        ):
             raise InputError("the optimiser holds none of this model's weights")
 
+        model.train()
         self._private: Private | None = None
-        walk = 0.0
-        if spec.privacy:
-            check_covered(model)
-            if spec.privacy.unit == "person":
-                for each in (rows, test):
-                    _ = each is None or each.by_person()
-            per_round = ALGORITHMS[spec.algorithm].gradients_per_round(
-                training.local_steps, len(spec.graph[org])
-            )
-            steps = spec.rounds * per_round
-            evaluation_draws = 0 if test is None else math.ceil(steps / EVALUATION_SHARE)
-            draws = steps + min(training.reports, spec.rounds) + evaluation_draws
-            batch = min(training.batch_size, max(declared, 1))
-            accountant = Accountant.planned(spec.privacy, batch / max(declared, 1), draws)
-            self._private = Private(
-                model.train(),
-                loss,
-                rows,
-                clip=training.clip,
-                unit=spec.privacy.unit,
-                declared=declared,
-                accountant=accountant,
-                evaluation_draws=evaluation_draws,
-            )
-            walk = training.clip * accountant.noise_multiplier / batch * math.sqrt(steps / len(spec.graph))
-        self._estimates: Estimates = self._private or Exact(model, loss, rows, training)
+        if privacy := spec.privacy:
+            if privacy.unit == "person":
+                rows.by_person()
+                if test is not None:
+                    test.by_person()
+            centres = privacy.unit == "row" and isinstance(model, Mlp) and is_built_in(model)
+            plan = Plan.of(spec, org, declared, centres=centres, evaluates=test is not None)
+            self._private = Private(model, loss, rows, privacy, plan)
+        clip = None if optimizer else training.clip
+        self._estimates: Estimates = self._private or Exact(model, loss, rows, training.batch_size, clip)
+        walk = self._private.walk if self._private else 0
         self._optimizer = optimizer or default_optimizer(self.weights.trainable, spec, walk)
+        self._has_centred = False
 
     def adapt(self, weights: Vector, round: int) -> float:
         self._load(weights)
@@ -135,14 +116,7 @@ class TorchLearner:
         return self._private.accountant.spent() if self._private else None
 
     def checkpoint(self) -> bytes:
-        """The optimiser's state and the model's counters, as safetensors."""
-        tensors = {f"counter/{name}": tensor for name, tensor in self.weights.counters().items()}
-        plain: dict[str, Any] = {}
-        for index, state in self._optimizer.state_dict()["state"].items():
-            for key, value in state.items():
-                (tensors if isinstance(value, Tensor) else plain)[f"{index}/{key}"] = value
-        tensors["plain/"] = torch.from_numpy(np.frombuffer(json.dumps(plain).encode(), np.uint8).copy())
-        return safetensors.torch.save({name: item.to_dense().contiguous() for name, item in tensors.items()})
+        return save_state(self._optimizer, self.weights.counters())
 
     def restore(self, checkpoint: bytes | None, spent: Spending | None) -> None:
         if self._private and self._spec.privacy and spent:
@@ -152,16 +126,7 @@ class TorchLearner:
                 self._spec.privacy, spent.noise_multiplier, spent.sample_rate, steps
             )
         if checkpoint:
-            saved: dict[str, Any] = safetensors.torch.load(checkpoint)
-            saved |= json.loads(saved.pop("plain/").numpy().tobytes())
-            state: dict[int, dict[str, Any]] = {}
-            for name, value in saved.items():
-                owner, key = name.split("/", 1)
-                if owner == "counter":
-                    self.weights.counters()[key].copy_(value)
-                else:
-                    state.setdefault(int(owner), {})[key] = value
-            self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": state})
+            load_state(self._optimizer, self.weights.counters(), checkpoint)
 
     def exclude(self, excluded: Excluded) -> None:
         self._rows.exclude(excluded)
@@ -174,6 +139,11 @@ class TorchLearner:
             self._model.train(training)
 
     def _store(self, weights: Vector, round: int) -> float:
+        """Also, at the end of the first steps, the mean row: mixing then averages it over the organisations."""
+        if self._private and round == 1 and not self._has_centred:
+            self._has_centred = True
+            if (mean := self._private.mean_row()) is not None:
+                self._layout.split(weights)["centre"][:] = mean.cpu().numpy()
         # Under privacy only what the noisy gradients moved may leave.
         distance = self.weights.store(weights, trainable_only=self._private is not None)
         if not math.isfinite(distance):

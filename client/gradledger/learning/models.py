@@ -1,6 +1,7 @@
 """The built-in models, and their losses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 
 import torch
@@ -17,15 +18,21 @@ from gradledger.tensors.layout import Array
 Loss = Callable[..., Tensor]
 
 MAX_PARAMETERS = 1 << 28
+MIN_PARAMETERS_FOR_THREADS = 200_000
 
 
 class Mlp(nn.Sequential):
+    """`centre` plays no part in the outputs. Private training keeps the mean row there: see `centring`."""
+
+    centre: Tensor
+
     def __init__(self, inputs: int, outputs: int, kind: kinds.Mlp) -> None:
         widths = [inputs, *kind.hidden]
         layers: list[nn.Module] = [nn.Flatten()]
         for before, after in pairwise(widths):
             layers += [nn.Linear(before, after), nn.Tanh() if kind.activation == "tanh" else nn.ReLU()]
         super().__init__(*layers, nn.Linear(widths[-1], outputs))
+        self.register_buffer("centre", torch.zeros(inputs))
 
 
 class ConvNet(nn.Sequential):
@@ -45,8 +52,11 @@ class _MeanOverTime(nn.Module):
         return maps.mean(dim=2)
 
 
-# Their rows never meet, and all their weights are in Linear and Conv1d layers that run once each.
-BUILT_IN = (Mlp, ConvNet, BloodConvNet)
+def is_built_in(model: nn.Module) -> bool:
+    """Then rows never meet, and all the weights train, in Linear and Conv1d layers that run once each."""
+    return type(model) in (Mlp, ConvNet, BloodConvNet) and all(
+        item.requires_grad for item in model.parameters()
+    )
 
 
 def build_model(settings: Settings, seed: int | None = None) -> nn.Module:
@@ -65,9 +75,22 @@ def built_in_loss(settings: Settings) -> Loss:
     return functional.cross_entropy if settings.columns.classes else _squared_error
 
 
+@contextmanager
+def fitting_threads(model: nn.Module) -> Iterator[None]:
+    """Run a small model on one thread. More would only spin, and starve the processes beside them."""
+    threads = torch.get_num_threads()
+    if sum(parameter.numel() for parameter in model.parameters()) < MIN_PARAMETERS_FOR_THREADS:
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 @torch.no_grad()
 def run_model(model: nn.Module, inputs: Array) -> Array:
-    return torch.cat([model(batch) for batch in torch.from_numpy(inputs).split(4096)]).numpy()
+    with fitting_threads(model):
+        return torch.cat([model(batch) for batch in torch.from_numpy(inputs).split(4096)]).numpy()
 
 
 def _squared_error(outputs: Tensor, targets: Tensor) -> Tensor:

@@ -121,7 +121,7 @@ class Training(Record):
     learning_rate: Annotated[float, Field(gt=0, le=1000)] | None = None
     schedule: Literal["linear", "constant"] = "linear"
     optimizer: Literal["sgd", "adam"] = "sgd"
-    momentum: Annotated[float, Field(ge=0, lt=1)] = 0
+    momentum: Annotated[float, Field(ge=0, lt=1)] | None = None
     weight_decay: Annotated[float, Field(ge=0, le=1)] = 0
     clip: Annotated[float, Field(gt=0, le=1e6)] = 1
     reports: Annotated[int, Field(ge=0, le=1_000_000)] = 10

@@ -54,10 +54,10 @@ def summarise(windows: Array) -> Array:
     return np.hstack(
         [
             np.arcsinh(3 * mean),
-            np.arcsinh(3 * windows.min(axis=2)) + 0.4,
-            np.arcsinh(3 * windows.max(axis=2)) - 0.4,
-            0.6 * np.log(spread / 0.1),
-            0.6 * np.log(change / 0.04),
+            np.arcsinh(3 * windows.min(axis=2)) + 0.7,
+            np.arcsinh(3 * windows.max(axis=2)) - 0.8,
+            0.6 * np.log(spread / 0.15),
+            0.6 * np.log(change / 0.06),
             np.arcsinh((squares * shape).mean(axis=2)) * 0.7,
             np.log(np.square(squares).mean(axis=2) / 3 + 0.1),
             2 * power.max(axis=2) - 0.8,
