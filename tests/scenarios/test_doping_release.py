@@ -16,13 +16,13 @@ JOB = Path(__file__).parents[2] / "examples/blood/job.yaml"
 
 def test_a_query_runs_the_convnet_that_a_job_released(embedded_network, tmp_path):
     # The job's order of classes, order of markers and unit of HGB all differ from the queries' own.
-    job = yaml.safe_load(JOB.read_text())
+    job = yaml.safe_load(JOB.read_text()) | {"rounds": 3}
     bounds = dict(reversed(job["data"]["range"].items()))
     bounds["Hb (g/L)"] = [10 * bound for bound in bounds.pop("HGB")]
     job["data"] |= {"classes": [1, 0], "range": bounds}
     (tmp_path / "job.yaml").write_text(yaml.safe_dump(job, sort_keys=False))
     for seed, name in enumerate(["org1", "org2", "test"]):
-        cases = synthetic.cases(1000, seed).with_columns(10 * pl.col("HGB")).rename({"HGB": "Hb (g/L)"})
+        cases = synthetic.cases(1000, seed).with_columns(pl.col("HGB") * 10).rename({"HGB": "Hb (g/L)"})
         cases.write_csv(tmp_path / name)
 
     where = ("--dir", embedded_network.path)

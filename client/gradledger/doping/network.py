@@ -12,6 +12,9 @@ class BloodConvNet(nn.Module):
         self.first = nn.Conv1d(1, channels, 3, padding=1)
         self.second = nn.Conv1d(channels, channels, 3, padding=1)
         self.output = nn.Linear(channels, classes)
+        # From torch's smaller default, a job's few hundred steps of SGD barely move the network.
+        for convolution in (self.first, self.second):
+            nn.init.kaiming_normal_(convolution.weight)
 
     def forward(self, markers: torch.Tensor) -> torch.Tensor:
         maps = self.second(self.first(markers.unsqueeze(1)).relu()).relu()

@@ -78,7 +78,7 @@ def beeswarm(samples: Sequence[Mapping[str, Any]], importance: Mapping[str, floa
             dots = axes.scatter(
                 effects[row],
                 row + _spread(bins[row]),
-                s=9,
+                s=9 if len(shown) > 100 else 28,
                 c=ranks,
                 cmap="coolwarm",
                 vmin=0,
