@@ -4,8 +4,7 @@ import asyncio
 import logging
 import os
 import sqlite3
-import time
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,10 +27,6 @@ from gradledger_network.validation.validator import ValidatedBlock, validate_blo
 
 log = logging.getLogger(__name__)
 
-# A block costs an fsync and a message to every follower, which together outweigh a short wait.
-HOLD_SECONDS = 0.002
-EXPECTED_SECONDS = 0.02
-
 
 class _Queued(NamedTuple):
     envelope: bytes
@@ -48,8 +43,6 @@ class Channel:
         self.problems: dict[str, str] = {}  # what fails now, and why
         self._nodes = nodes
         self._queue: deque[_Queued] = deque()
-        self._expected: OrderedDict[str, float] = OrderedDict()  # by transaction id: until when
-        self._timer: asyncio.TimerHandle | None = None
         self._grown = asyncio.Event()
         self._tidying = asyncio.Lock()
         if self.ledger.height == 0:
@@ -73,29 +66,17 @@ class Channel:
                 return identity
         raise StatusError(common_pb2.BAD_REQUEST, f"no orderer of this folder may sign blocks of {self.name}")
 
-    def expect(self, tx_id: str) -> None:
-        """Note an endorsement. Its envelope usually follows at once, and is worth a moment's wait."""
-        self._forget_expected()
-        self._expected.setdefault(tx_id, time.monotonic() + EXPECTED_SECONDS)
-
     async def order(self, envelope: bytes, examined: Examined) -> None:
         """Return once the envelope is in a durable block, valid or not, and what that purges is erased."""
         loop = asyncio.get_running_loop()
+        if not self._queue:
+            loop.call_soon(self.flush)  # Whatever arrives in this turn of the loop shares one fsync.
         self._queue.append(queued := _Queued(envelope, examined, loop.create_future()))
-        self._expected.pop(examined.tx_id, None)
-        self._forget_expected()
-        if not self._expected:
-            loop.call_soon(self.flush)  # Whatever else arrives in this turn of the loop joins the block.
-        elif self._timer is None:
-            self._timer = loop.call_later(HOLD_SECONDS, self.flush)
         if await queued.purged:
             await asyncio.shield(self.tidy())
 
     def flush(self) -> None:
         """Commit everything that is queued."""
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
         while self._queue:
             batch = self._next_batch()
             waiting = [each.purged for each in batch if not each.purged.cancelled()]
@@ -163,11 +144,6 @@ class Channel:
             purges = view.pending_purges()
         if purges:
             self.private.erase(purges)
-
-    def _forget_expected(self) -> None:
-        now = time.monotonic()
-        while self._expected and next(iter(self._expected.values())) < now:
-            self._expected.popitem(last=False)
 
     def _next_batch(self) -> list[_Queued]:
         batch = [self._queue.popleft()]

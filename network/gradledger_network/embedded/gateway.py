@@ -58,7 +58,6 @@ class Gateway:
         for peer in peers:
             if peer is not first and not invocation.same_on_every_peer:
                 await _confirm(invocation, peer, outcome)
-        invocation.channel.expect(proposal.tx_id)
         response = gateway_pb2.EndorseResponse()
         response.prepared_transaction.payload = proposal.prepared(
             outcome.payload, (p.identity for p in peers)
