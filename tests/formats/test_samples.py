@@ -1,0 +1,133 @@
+"""Everything that a release stores, as that release wrote it. Every later release must go on from it."""
+
+import json
+import sqlite3
+import struct
+import tarfile
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from gradledger import job
+from gradledger.audit import audit
+from gradledger.doping.ledger import stored_samples
+from gradledger.errors import InputError
+from gradledger.export import export_ledger
+from gradledger.releases import pull
+from gradledger.session import Session
+from gradledger.tensors.digests import digest_of_file
+from gradledger_network import runtimes
+from gradledger_network.folder import NetworkFolder
+from gradledger_network.ports import pick_ports
+from tests.support.cli import run
+from tests.support.private_jobs import PRIVATE_ORGS, manifests_of
+
+LEARNING = "network/private/org1/learning/main"
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("sample-*.tar.xz")), ids=lambda path: path.name)
+def root(request, tmp_path):
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path, filter="data")
+    move_to_free_ports(NetworkFolder.open(tmp_path / "network"))
+    return tmp_path
+
+
+def move_to_free_ports(folder):
+    topology, ports = folder.topology, iter(pick_ports(2 * len(folder.nodes())))
+
+    def moved(node):
+        free = {"port": next(ports), "operations_port": next(ports)}
+        return replace(node, **free, admin_port=0, callback_port=0, chaincode_ports={})
+
+    members = {
+        name: replace(each, nodes=tuple(map(moved, each.nodes))) for name, each in topology.members.items()
+    }
+    folder.save(replace(topology, members=members))
+
+
+@contextmanager
+def running(root):
+    """Yields a session of org1."""
+    folder = NetworkFolder.open(root / "network")
+    runtimes.up(folder, tied=True)
+    try:
+        for org, port in zip(PRIVATE_ORGS, pick_ports(2), strict=True):
+            with Session(folder.path, org, role="admin") as admin:
+                job.set_address(admin, f"127.0.0.1:{port}")
+        with Session(folder.path, "org1") as session:
+            yield session
+    finally:
+        runtimes.down(folder)
+
+
+def verdicts(export):
+    report = audit(export)
+    assert report.ok, str(report)
+    return {job["name"]: job["release"] and job["release"]["verdict"] for job in report.to_json()["jobs"]}
+
+
+def test_the_whole_sample_goes_on_working(root):
+    from tests.formats.make_sample import train_all
+
+    assert verdicts(root / "export") == {"released": "recomputed", "halfway": None}
+    with running(root) as session:
+        assert len(stored_samples(session)) == 3
+        released = pull(session, "released", root / "model.safetensors")
+        assert digest_of_file(released.path) == released.release.model
+
+        before = manifests_of(session, "halfway")
+        train_all(root, "halfway")
+        after = manifests_of(session, "halfway")
+        assert (len(before), len(after), after[:2]) == (2, 5, before)
+        assert after[2]["spent"]["steps"] > before[1]["spent"]["steps"]
+        assert export_ledger(session, root / "export").new_blocks
+    assert verdicts(root / "export") == {"released": "recomputed", "halfway": "recomputed"}
+
+
+def make_newer(path):
+    if path.suffix == ".db":
+        with closing(sqlite3.connect(path)) as database:
+            database.execute("PRAGMA user_version=1000")
+    elif path.suffix == ".json":
+        document = json.loads(path.read_bytes())
+        [field] = document.keys() & {"version", "format"}
+        path.write_text(json.dumps(document | {field: 1000}))
+    else:
+        with path.open("r+b") as file:
+            file.seek(8)
+            file.write(struct.pack("<I", 1000))
+
+
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [
+        ("network/network.json", "network up --dir network"),
+        ("network/embedded/main.ledger.db", "network up --dir network"),
+        ("network/embedded/main.private.db", "network up --dir network"),
+        ("export/export.json", "audit export"),
+    ],
+)
+def test_a_newer_network_or_export_is_refused(root, name, command):
+    make_newer(root / name)
+    stored = (root / name).read_bytes()
+    [line] = run(*command.split(), status=2, cwd=root).stderr.splitlines()
+    assert "1000" in line and "upgrade" in line
+    assert (root / name).read_bytes() == stored
+
+
+def test_newer_tensors_checkpoints_and_registrations_are_refused(root):
+    from gradledger.training import train
+
+    with running(root) as session:
+        for name, work in [
+            ("jobs/released/release.tensors", lambda: pull(session, "released", root / "model")),
+            ("jobs/halfway/0000002+0+org1.tensors", lambda: train(session, "halfway", root / "org1.csv")),
+            ("datasets/rows.json", lambda: train(session, "halfway", root / "org1.csv")),
+        ]:
+            make_newer(root / LEARNING / name)
+            with pytest.raises(InputError, match="format 1000, from a newer gradledger: upgrade") as refusal:
+                work()
+            assert name in str(refusal.value)
