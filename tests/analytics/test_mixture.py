@@ -43,11 +43,24 @@ def test_one_group_is_not_taken_for_two():
     assert fit_mixture(np.random.default_rng(0).normal(3, 1, 300)).two_groups < 0.5
 
 
+def losses(values, classes=0):
+    return pl.DataFrame({"loss": values, "class": classes}).cast({"class": pl.Int64})
+
+
+def test_other_classes_or_other_people_are_not_taken_for_memory():
+    random = np.random.default_rng(0)
+    mixes = [random.choice(3, 2000, p=shares) for shares in ([0.8, 0.2, 0], [0.2, 0.5, 0.3])]
+    members, others = (losses(random.exponential(10.0**classes), classes) for classes in mixes)
+    assert membership(members=members, others=others)["auc"] == pytest.approx(0.5, abs=0.03)
+    result = membership(members=members, others=others.with_columns(pl.col("loss") * 5), same_people=False)
+    assert not result["leaks"] and "other people" in result["review"][0]["evidence"]
+
+
 @pytest.mark.parametrize(("shift", "leaks"), [(0, 0), (1.5, 1)])
 def test_membership_agrees_with_the_rank_test(shift, leaks):
     random = np.random.default_rng(0)
     inside, outside = (np.exp(random.normal(mean, 1, 1000)).round(1) for mean in (-shift, 0))
-    result = membership(members=pl.DataFrame({"loss": inside}), others=pl.DataFrame({"loss": outside}))
+    result = membership(members=losses(inside), others=losses(outside))
     assert result["auc"] == pytest.approx(mannwhitneyu(outside, inside).statistic / 1e6, abs=1e-4)
     assert result["auc_interval"][0] < norm.cdf(shift / 2**0.5) < result["auc_interval"][1]
     assert len(result["leaks"]) == leaks

@@ -197,6 +197,7 @@ def test_limits(saved, tmp_path, monkeypatch):
 def test_columns_in_memory():
     table = load_table({"x": np.array([1.5, np.nan]), "word": [" a ", None]})
     assert table.frame.rows() == [(1.5, "a"), (None, None)]
+    assert load_table({"day": ["31.01.2024", None]}).frame["day"].to_list() == [date(2024, 1, 31), None]
     with pytest.raises(InputError, match="columns of one length"):
         load_table({"x": [1, 2], "y": [1, 2, 3]})
 

@@ -26,7 +26,7 @@ def complete(*, cells: pl.DataFrame, at: pl.DataFrame, rank: int, seed: int = 0)
         )
     if not (1 <= rank <= MAX_RANK and seed >= 0):
         raise InputError(f"the rank runs from 1 to {MAX_RANK}, and the seed from 0")
-    known, asked = load_table(cells), None if at.is_empty() else load_table(at)
+    known = load_table(cells, text=modes)
     values = known.numbers([value])[:, 0]
     labels = [known.filled(mode).unique().sort() for mode in modes]
     shape = [len(ordered) for ordered in labels]
@@ -43,6 +43,7 @@ def complete(*, cells: pl.DataFrame, at: pl.DataFrame, rank: int, seed: int = 0)
     random = np.random.default_rng(seed)
     order = random.permutation(cells.height)
     places = _places(known.frame, labels)[:, order]
+    wanted = _places(at, labels)
     peak = np.abs(values).max() or 1.0
     unit = peak * float(np.sqrt(np.mean((values / peak) ** 2))) or 1.0
     values = values[order] / unit
@@ -51,7 +52,7 @@ def complete(*, cells: pl.DataFrame, at: pl.DataFrame, rank: int, seed: int = 0)
     model = Solver(shape, places[:, ~hidden], values[~hidden], seed).fit(rank)
     held_out_error = _relative_error(model, places[:, hidden], values[hidden]) if hidden.any() else None
     model = Solver(shape, places, values, seed).finish(model)
-    filled = predict(model.factors, _places(asked.frame, labels)) * unit if asked else np.empty(0)
+    filled = predict(model.factors, wanted) * unit
     return {
         # Ten digits of the table's own scale: the rest depends on the order in which a library adds.
         "values": filled.round(10 - int(np.log10(unit))),

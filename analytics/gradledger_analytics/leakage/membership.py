@@ -16,9 +16,16 @@ LEAKY_AUC = 0.55
 CURVE_POINTS = 200
 
 
-def membership(*, members: pl.DataFrame, others: pl.DataFrame) -> dict[str, Any]:
-    """Each table has one column, `loss`. The attack calls a row a member if its loss is low."""
-    inside, outside = (_losses(table) for table in (members, others))
+def membership(*, members: pl.DataFrame, others: pl.DataFrame, same_people: bool = True) -> dict[str, Any]:
+    """Each table has the columns `loss` and `class`. The attack calls a row a member if its loss is low.
+
+    A model may fit new people worse without having memorised a row, so then no finding is sure.
+    """
+    rows = _comparable(members, others)
+    is_member = rows["member"].to_numpy()
+    # Some classes are harder than others, and the two sides may hold different shares of them.
+    ranks = rows.select(((pl.col("loss").rank() - 0.5) / pl.len()).over("class")).to_series().to_numpy()
+    inside, outside = np.sort(ranks[is_member]), np.sort(ranks[~is_member])
     # Each row's share of the other group that it beats: their mean is the AUC, their spread its error.
     wins = 1 - _share_below(inside, outside)
     defeats = _share_below(outside, inside)
@@ -27,18 +34,19 @@ def membership(*, members: pl.DataFrame, others: pl.DataFrame) -> dict[str, Any]
     caught = np.mean(inside < outside[int(FALSE_POSITIVES * len(outside))])
 
     # Losses span many orders of magnitude. A deviation of 2 leaves room for two components of deviation 1.
-    points = 2 * standardised(-np.log(np.maximum(np.r_[inside, outside], 1e-12))[:, None])[:, 0]
+    points = 2 * standardised(-np.log(np.maximum(rows["loss"].to_numpy(), 1e-12))[:, None])[:, 0]
     confident = fit_mixture(points[:: 1 + len(points) // 20_000]).in_high(points)
-    thresholds = np.unique(np.quantile(np.r_[inside, outside], np.linspace(0, 1, CURVE_POINTS) ** 2))
+    thresholds = np.unique(np.quantile(ranks, np.linspace(0, 1, CURVE_POINTS) ** 2))
     finding = {
         "columns": [],
         "kind": "membership",
         "probability": round(NormalDist().cdf((auc - 0.5) / max(margin / 1.96, 1e-9)), 4),
         "score": round(auc, 4),
         "evidence": f"a member's loss is below a non-member's {auc:.0%} of the time, and a threshold that "
-        f"wrongly names {FALSE_POSITIVES:.0%} of non-members finds {caught:.1%} of members",
+        f"wrongly names {FALSE_POSITIVES:.0%} of non-members finds {caught:.1%} of members"
+        + ("" if same_people else "; but the non-members are other people, which alone can cause this"),
     }
-    sure = auc - margin > LEAKY_AUC
+    sure = same_people and auc - margin > LEAKY_AUC
     return {
         "members": len(inside),
         "non_members": len(outside),
@@ -46,8 +54,8 @@ def membership(*, members: pl.DataFrame, others: pl.DataFrame) -> dict[str, Any]
         "auc_interval": np.clip([auc - margin, auc + margin], 0, 1).round(4),
         "true_positives_at_1_percent": round(caught, 4),
         "in_low_loss_group": {
-            "members": round(confident[: len(inside)].mean(), 4),
-            "non_members": round(confident[len(inside) :].mean(), 4),
+            "members": round(confident[is_member].mean(), 4),
+            "non_members": round(confident[~is_member].mean(), 4),
         },
         "curve": {
             name: np.r_[0, np.searchsorted(losses, thresholds, "right") / len(losses)].round(4)
@@ -58,13 +66,19 @@ def membership(*, members: pl.DataFrame, others: pl.DataFrame) -> dict[str, Any]
     }
 
 
-def _losses(table: pl.DataFrame) -> Floats:
-    if table.columns != ["loss"] or not table["loss"].dtype.is_numeric():
-        raise InputError("give each table one column of numbers, named 'loss'")
-    losses = np.sort(table["loss"].to_numpy().astype(float))
-    if len(losses) < MIN_ROWS or not np.isfinite(losses).all():
-        raise InputError(f"membership takes finite losses of {MIN_ROWS} members and {MIN_ROWS} non-members")
-    return losses
+def _comparable(members: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
+    """The rows of both sides, in the classes that both have."""
+    if any(table.schema != {"loss": pl.Float64, "class": pl.Int64} for table in (members, others)):
+        raise InputError("give each table the columns 'loss', of floats, and 'class', of integers")
+    rows = pl.concat([members.with_columns(member=True), others.with_columns(member=False)])
+    rows = rows.filter(pl.col("member").n_unique().over("class") == 2)
+    if not rows["loss"].is_finite().fill_null(False).all():
+        raise InputError("a loss is not a finite number")
+    if not MIN_ROWS <= rows["member"].sum() <= rows.height - MIN_ROWS:
+        raise InputError(
+            f"membership takes {MIN_ROWS} members and {MIN_ROWS} non-members of the same classes"
+        )
+    return rows
 
 
 def _share_below(values: Floats, ordered: Floats) -> Floats:

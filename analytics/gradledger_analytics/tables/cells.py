@@ -43,16 +43,25 @@ class _EitherMark:
     comma: pl.Series
 
 
-def type_columns(table: Table, separator: str, text: Collection[str], day_first: bool | None) -> Table:
+def type_columns(table: Table, separator: str | None, text: Collection[str], day_first: bool | None) -> Table:
+    """With no `separator` the columns came with types, and only text that spells dates gets another."""
     marks: set[str] = set()
-    readings = [None if cells.name in text else _read(cells, marks, day_first) for cells in table.frame]
+
+    def read(cells: pl.Series) -> pl.Series | Doubt | _EitherMark | None:
+        if cells.dtype != pl.String:
+            return cells
+        if cells.name in text:
+            return None
+        return _read(cells, marks, day_first) if separator else read_dates(cells, day_first)
+
+    readings = [read(cells) for cells in table.frame]
     columns, doubts = [], {}
     for cells, reading in zip(table.frame, readings, strict=True):
         if isinstance(reading, _EitherMark):
             reading = _choose_mark(cells, reading, marks, separator)
         if isinstance(reading, Doubt):
             doubts[cells.name] = reading
-        columns.append(reading if isinstance(reading, pl.Series) else tidy_text(cells))
+        columns.append(reading if isinstance(reading, pl.Series) else _tidy_text(cells))
     return replace(table, frame=pl.DataFrame(columns), doubts=doubts)
 
 
@@ -91,7 +100,7 @@ def _read(
     return _narrow(fitting.popitem()[1])
 
 
-def tidy_text(cells: pl.Series) -> pl.Series:
+def _tidy_text(cells: pl.Series) -> pl.Series:
     """One spelling for text that looks the same."""
     if cells.str.len_bytes().equals(cells.str.len_chars()):
         return cells
@@ -142,7 +151,9 @@ def _stray_cell(cells: pl.Series, numbers: pl.Series) -> Doubt | None:
     return Doubt(strays[0], "is not a number", _narrow(numbers))
 
 
-def _choose_mark(cells: pl.Series, either: _EitherMark, marks: set[str], separator: str) -> pl.Series | Doubt:
+def _choose_mark(
+    cells: pl.Series, either: _EitherMark, marks: set[str], separator: str | None
+) -> pl.Series | Doubt:
     """Settle 1.234 or 1,234 by the file's other columns, or else by its separator."""
     point, comma = either.point, either.comma
     index = (point != comma).arg_true()[0]

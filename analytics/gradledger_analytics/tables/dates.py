@@ -20,7 +20,7 @@ _CLOCKS = ["%H:%M:%S%.f", "%H:%M", "%H:%M:%S%.f%#z", "%H:%M%#z", "%I:%M:%S %p", 
 def read_dates(cells: pl.Series, day_first: bool | None) -> pl.Series | Doubt | None:
     """Dates, or why they cannot be read, or None for a column that does not hold dates."""
     probe = cells.drop_nulls().head(50)
-    if 2 * probe.str.contains(r"^[\w. ]{1,9}[-/. ]\w{1,9}[-/., ]+\d{1,4}(?:[ T,]|$)").sum() < len(probe):
+    if 2 * probe.str.contains(r"^[\w. ]{1,9}[-/. ]\w{1,9}[-/., ]+\d{1,4}(?:[ T,]|$)").sum() <= len(probe):
         return None
     orders = {None: [_DAY_FIRST, _MONTH_FIRST], True: [_DAY_FIRST], False: [_MONTH_FIRST]}[day_first]
     distinct = cells.drop_nulls().unique()

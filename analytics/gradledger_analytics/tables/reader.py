@@ -10,7 +10,7 @@ import polars as pl
 
 from gradledger_analytics.errors import InputError
 from gradledger_analytics.tables import files
-from gradledger_analytics.tables.cells import tidy_text, type_columns
+from gradledger_analytics.tables.cells import type_columns
 from gradledger_analytics.tables.layout import check_names, split_grid, tidy_name
 from gradledger_analytics.tables.table import Table, name_key
 
@@ -34,20 +34,26 @@ def load_table(
         return source
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the table"
     try:
-        if not isinstance(source, str | os.PathLike):
-            return _from_frame(_as_frame(source), name)
-        data = files.read_bytes(Path(source))
-        if data.startswith(b"PAR1"):
-            return _from_frame(files.read_parquet(data), name)
-        is_workbook = data.startswith(b"PK\x03\x04")
-        grid, separator = (files.sheet_grid(data, sheet), ",") if is_workbook else files.text_grid(data)
-        del data
-        table = split_grid(grid, name)
+        table, separator = _open(source, name, sheet)
     except InputError as error:
         raise InputError(f"cannot read {name}: {error}") from None
     keys = set(map(name_key, text))
     as_text = {column for column in table.frame.columns if name_key(column) in keys}
     return type_columns(table, separator, as_text, day_first)
+
+
+def _open(
+    source: str | os.PathLike[str] | pl.DataFrame | Mapping[str, Any], name: str, sheet: str | None
+) -> tuple[Table, str | None]:
+    """The cells, and the separator of the text that they came as; None if they came with types."""
+    if not isinstance(source, str | os.PathLike):
+        return _from_frame(_as_frame(source), name), None
+    data = files.read_bytes(Path(source))
+    if data.startswith(b"PAR1"):
+        return _from_frame(files.read_parquet(data), name), None
+    is_workbook = data.startswith(b"PK\x03\x04")
+    grid, separator = (files.sheet_grid(data, sheet), ",") if is_workbook else files.text_grid(data)
+    return split_grid(grid, name), separator
 
 
 def read_table(source: TableSource, **options: Any) -> pl.DataFrame:
@@ -93,4 +99,4 @@ def _plain(values: pl.Series) -> pl.Series:
         return values.dt.total_microseconds() / 1e6
     if kind.is_integer() or kind in (pl.Boolean, pl.Date, pl.Datetime):
         return values
-    return tidy_text(values.cast(pl.String).str.strip_chars().replace("", None))
+    return values.cast(pl.String).str.strip_chars().replace("", None)

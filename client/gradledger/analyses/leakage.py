@@ -78,14 +78,24 @@ def model_leak(
     record: bool = False,
 ) -> dict[str, Any]:
     """How well a job's release tells rows that it was trained on from like rows that it was not."""
+    from gradledger.learning.examples import load_examples
+    from gradledger.learning.settings import Settings
     from gradledger.model import row_losses
     from gradledger.releases import fetch_release
 
     plot = check_plot_path(plot)
     released = fetch_release(session, job)
-    sources = {"members": members, "others": others}
-    losses = {role: pl.DataFrame({"loss": row_losses(released, rows)}) for role, rows in sources.items()}
-    result = run_query("leak.membership", losses, {}, session=session, record=record)
+    settings = Settings.of(released.spec)
+    data, losses, people = settings.columns, {}, []
+    for role, source in {"members": members, "others": others}.items():
+        classes = load_examples(settings, source).targets if data.classes else 0
+        losses[role] = pl.DataFrame({"loss": row_losses(released, source), "class": classes}).cast(
+            {"class": pl.Int64}
+        )
+        if data.person:
+            people.append(set(load_table(source, text=[data.person]).filled(data.person).cast(pl.String)))
+    options = {"same_people": not people or bool(people[0] & people[1])}
+    result = run_query("leak.membership", losses, options, session=session, record=record)
     if plot:
         from gradledger.analyses.plots import plot_membership
 

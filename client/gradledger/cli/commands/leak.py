@@ -45,16 +45,14 @@ def leak(
 ) -> None:
     """Find what gives the target away, or reaches the test set."""
     from gradledger.analyses import leakage, text
-    from gradledger_analytics.tables import load_table
 
-    if model and (test is None or after or group or task or pairs):
+    if model and (test is None or after or group or task or pairs or sheet):
         raise InputError(
-            "--model takes the rows it trained on as FILE, other rows as --test, and no column option"
+            "--model takes the rows it trained on as FILE, other rows as --test, and no sheet or columns"
         )
     with query_session(dir, who, channel, needed=bool(record or model)) as session:
         if model and test and session:
-            members = load_table(file, day_first=day_first, sheet=sheet)
-            result = leakage.model_leak(model, members, test, session=session, plot=plot, record=record)
+            result = leakage.model_leak(model, file, test, session=session, plot=plot, record=record)
         else:
             result = leakage.leak(
                 file,
