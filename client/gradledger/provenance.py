@@ -10,6 +10,7 @@ from safetensors import SafetensorError, deserialize, safe_open
 from gradledger.audit import Report, audit
 from gradledger.audit.learning import LearningRules
 from gradledger.audit.learning_summary import JobSummary, Participant, ancestors
+from gradledger.audit.report import Finding
 from gradledger.errors import InputError
 from gradledger.export import Export
 from gradledger.tensors.digests import digest_of, digest_of_file
@@ -20,13 +21,18 @@ from gradledger_chaincode.learning.spec import TensorSpec
 @dataclass
 class Provenance:
     model: str  # the digest under which a job would have released these tensors
-    releases: list[JobSummary]  # more than one only if jobs released the very same tensors
+    releases: list[JobSummary]  # more than one only if jobs released the very same tensors; earliest first
     ancestors: list[JobSummary]  # the jobs whose releases those started from, nearest first
     audit: Report
+    findings: list[Finding]  # the audit's, less those that concern only unrelated jobs
 
     @property
     def ok(self) -> bool:
-        return self.audit.ok and bool(self.releases)
+        return bool(self.releases) and not self.findings and not self._not_recomputed()
+
+    def _not_recomputed(self) -> bool:
+        origin = self.releases[0].release
+        return origin is None or origin.verdict != "recomputed"
 
     def to_json(self) -> dict[str, Any]:
         verdict = self.audit.to_json()
@@ -42,13 +48,17 @@ class Provenance:
     def __str__(self) -> str:
         if not self.releases:
             verdict = f"NOT verified: no job in the export's verified blocks released {self.model}."
-        elif not self.audit.ok:
+        elif self.findings:
             verdict = f"NOT verified: the export names {self.model} as a release, but fails its audit."
+        elif self._not_recomputed():
+            verdict = (
+                f"NOT verified: {self.releases[0].name} co-signed {self.model}, but the export lacks the "
+                "tensors to recompute it. Get an export from one of the job's participants or auditors."
+            )
         else:
-            names = ", ".join(job.name for job in self.releases)
-            verdict = f"Verified: {self.model} was released by {names}."
-            if any(job.release and job.release.verdict == "unchecked" for job in self.releases):
-                verdict += " The release was not recomputed, since the export lacks its tensors."
+            verdict = f"Verified: {self.model} was released by {self.releases[0].name}."
+            if not self.audit.ok:
+                verdict += " The audit's findings below concern other jobs."
         lines = [verdict, *(line for job in self.releases + self.ancestors for line in ("", *_describe(job)))]
         # Purposes are others' text, and must not pose as a line of the verdict.
         return "\n".join([*(line.replace("\n", "\\n") for line in lines), "", str(self.audit)])
@@ -65,14 +75,22 @@ def verify_model(
     """Audit `export`, and find the job that released the tensors in `model_file`. Pins are as for `audit`."""
     model_file = Path(model_file)
     digest = _file_digest(model_file)
-    rules = LearningRules(Export(export).objects_dir)
+    # Other jobs' tensors are not needed, and this model's must be there whatever a marker says.
+    rules = LearningRules(Export(export).objects_dir, allow_withheld=True)
     report = audit(export, genesis=genesis, head=head, rules=[rules], processes=processes)
     released = [(job.release.model, job) for job in rules.jobs.values() if job.release]
     if all(model != digest for model, _ in released):
         digest = _canonical_digest(model_file) or digest
-    releases = [job for model, job in released if model == digest]
+    # Whoever holds a model can release it again, so its origin is the job that signed it first.
+    releases = sorted(
+        (job for model, job in released if model == digest),
+        key=lambda job: rules.trails[job.name].first_signed(digest),
+    )
     earlier = {parent.name: parent for job in releases for parent in ancestors(job, rules.jobs)}
-    return Provenance(digest, releases, list(earlier.values()), report)
+    lineage = {job.name for first in releases[:1] for job in (first, *ancestors(first, rules.jobs))}
+    unrelated = {each for job, own in rules.job_findings.items() if job not in lineage for each in own}
+    findings = [finding for finding in report.findings if finding not in unrelated]
+    return Provenance(digest, releases, list(earlier.values()), report, findings)
 
 
 def _file_digest(path: Path) -> str:
@@ -116,7 +134,7 @@ def _describe(job: JobSummary) -> list[str]:
             f"    data set {data.name} version {data.version}, {data.fingerprint}, for: {data.purpose}"
             for data in part.datasets
         ]
-    return lines
+    return lines + [f"  {line}" for line in job.describe_misstatements()]
 
 
 def _contribution(part: Participant) -> str:

@@ -52,6 +52,10 @@ def test_a_participant_can_export_every_round(released, tmp_path):
     assert audited_job(released, tmp_path, "org2", "--all")[0]["per_round_tensors"] == {"verified": 6}
 
 
-def test_an_outsider_to_the_job_leaves_its_release_unchecked(released, tmp_path):
-    job, [unchecked] = audited_job(released, tmp_path, "org4")
+def test_an_outsiders_export_passes_only_if_the_auditor_allows_it(released, tmp_path):
+    out = tmp_path / "export"
+    run("ledger", "export", out, "--dir", released.folder.path, "--as", "org4")
+    assert "--allow-withheld" in run("audit", out, status=1).stdout
+    report = run_json("audit", out, "--allow-withheld", "--html", tmp_path / "report.html")
+    [job], [unchecked] = report["jobs"], report["unchecked"]
     assert (job["release"]["verdict"], "no right" in unchecked) == ("unchecked", True)

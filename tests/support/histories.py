@@ -145,16 +145,20 @@ class History:
         for round in rounds or range(1, spec.rounds + 2):
             self.commit(*(self.update(spec, Slot(round, 0, org)) for org in orgs))
 
-    def release(self, spec, finals=ORGS, **changes):
-        """Co-sign just after the last final update, and return the model's digest."""
+    def release(self, spec, finals=ORGS, signers=None, **changes):
+        """Co-sign, by default as all who are listed, and return the model's digest."""
         payloads = {org: self.tensors[self.finals[spec.name, org]] for org in finals}
         model, _ = make_release(LAYOUT, payloads, dict.fromkeys(finals, 1))
         self.tensors[digest_of(model)] = bytes(model)
-        header = self.ledger.chain[-1].header
+        newest = max(
+            self.ledger.state.get(keys.CHAINCODE, "", keys.update(spec.name, spec.final_slot(org))).version
+            for org in finals
+        )
+        header = self.ledger.chain[newest[0]].header
         fields = {"block": header.number, "block_hash": header_hash(header).hex(), "model": digest_of(model)}
         release = records.Release(finals=finals, **fields | changes)
         record = records.CoSignature(job=spec.name, release=release).to_bytes()
-        self.commit(*(self.call(org, "client", "cosign", record) for org in finals))
+        self.commit(*(self.call(org, "client", "cosign", record) for org in signers or finals))
         return release.model
 
     def complete(self, name, **changes):

@@ -77,3 +77,4 @@ class IdleJob:
         assert report.ok, str(report)
         (job,) = [job for job in report.to_json()["jobs"] if job["name"] == self.name]
         assert job["release"]["verdict"] == "recomputed"
+        assert not any(part["misstatements"] for part in job["organisations"].values())

@@ -20,7 +20,7 @@ from gradledger_chaincode.learning import keys
 from gradledger_chaincode.learning.reads import read
 from gradledger_chaincode.learning.records import MODEL, JobStatus, Update, release_weights
 
-WITHHELD = ".withheld"  # After a job's name, it marks tensors that the exporter may not fetch.
+WITHHELD = ".withheld"  # After a job's name, it claims that the exporter may not fetch its tensors.
 
 
 @dataclass
@@ -49,8 +49,10 @@ def _final_of(org: str) -> str:
 class Objects:
     """The `objects/` folder, given what every job relies on."""
 
-    def __init__(self, folder: Path, needs: Iterable[dict[str, str]], report: Report) -> None:
-        self.folder, self.report = folder, report
+    def __init__(
+        self, folder: Path, needs: Iterable[dict[str, str]], report: Report, allow_withheld: bool
+    ) -> None:
+        self.folder, self.report, self.allow_withheld = folder, report, allow_withheld
         self.blocks_only = not (folder.exists() or folder.with_name(MARKER).exists())
         self.present = {path.name for path in folder.glob("[!.]*") if path.suffix != WITHHELD}
         self.intact = {name for name in sorted(self.present) if self._matches_name(name)}
@@ -61,9 +63,12 @@ class Objects:
         """Why the export need not hold a job's tensors."""
         if self.blocks_only:
             return "there are only blocks here, and no tensors"
-        return (
-            "the exporter had no right to its tensors" if (self.folder / f"{job}{WITHHELD}").exists() else ""
-        )
+        # Nobody signs the marker, so it excuses nothing unless the auditor says so.
+        excused = self.allow_withheld and self._is_marked(job)
+        return "the exporter says that it had no right to its tensors" if excused else ""
+
+    def _is_marked(self, job: str) -> bool:
+        return (self.folder / f"{job}{WITHHELD}").exists()
 
     def _matches_name(self, name: str) -> bool:
         """Check 14."""
@@ -85,6 +90,13 @@ class Objects:
             self.report.unchecked.append(f"the release of {job}, since {excuse}")
             return
         verdict.release = "failed"
+        if absent and self._is_marked(job):
+            message = (
+                f"the exporter says that it had no right to the tensors of {job}: get an export from one of "
+                "its participants or auditors, or leave its release unchecked with --allow-withheld"
+            )
+            self.report.fail(15, message, place=f"objects/{job}{WITHHELD}")
+            return
         for what, name in absent.items():
             self.report.fail(15, f"missing: it is {job}'s {what}", place=f"objects/{name}")
         if self.intact.issuperset(names.values()):

@@ -1,10 +1,10 @@
 """A job's history in brief: the `jobs` of the audit's JSON, and a model's provenance."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gradledger.audit.learning_objects import TensorVerdict
-from gradledger.audit.learning_trail import Trail
+from gradledger.audit.learning_trail import Misstatement, Trail
 from gradledger_chaincode.contract import State
 from gradledger_chaincode.learning import keys
 from gradledger_chaincode.learning.keys import Slot
@@ -41,6 +41,7 @@ class Participant:
     rejections: list[Rejected]
     epsilon: float | None
     evaluation: dict[str, float]
+    misstatements: list[Misstatement] = field(default_factory=list)
 
     def describe_rounds(self) -> str:
         stretches = [f"{first}-{last}" if first < last else str(first) for first, last in self.rounds]
@@ -95,6 +96,18 @@ class JobSummary:
             return "listed in the release"
         return "in the released mean" if org in self.release.in_mean else "left out by the release rule"
 
+    def describe_misstatements(self) -> list[str]:
+        """The first of each organisation that has any."""
+        lines = []
+        for org, part in self.organisations.items():
+            for first in part.misstatements[:1]:
+                more = f", and {len(part.misstatements) - 1:,} more" if part.misstatements[1:] else ""
+                place = f"block {first.block}, transaction {first.index}"
+                lines.append(
+                    f"Misstatement by {org} in {place}: {first.message} (check {first.check}){more}."
+                )
+        return lines
+
     def lines(self) -> list[str]:
         release = f"release {self.release.verdict}" if self.release else self.state
         updates = sum(part.updates for part in self.organisations.values())
@@ -105,6 +118,7 @@ class JobSummary:
                 for org, part in self.organisations.items()
                 if part.rejected or part.missing
             ),
+            *(f"  {line}" for line in self.describe_misstatements()),
         ]
 
 

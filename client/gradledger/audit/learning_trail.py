@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gradledger_chaincode.learning.keys import Slot
-from gradledger_chaincode.learning.records import Manifest, Rejection, Spending
+from gradledger_chaincode.learning.records import Manifest, Rejection, Release, Spending
 from gradledger_chaincode.learning.spec import JobSpec
 from gradledger_gateway.rwsets import Version
 
@@ -25,12 +25,24 @@ class Commit(NamedTuple):
         return cls(*place, spent.steps, spent.epsilon_e6) if spent else cls(*place, 0, 0)
 
 
+@dataclass(frozen=True)
+class Misstatement:
+    """Something that an organisation signed and the contract accepted, but that the chain contradicts."""
+
+    check: int
+    message: str
+    block: int
+    index: int
+
+
 @dataclass
 class Part:
     """One organisation's part in a job."""
 
     updates: dict[Step, Commit] = field(default_factory=dict)
     evaluation: Commit | None = None
+    cosigned: list[tuple[Version, Release]] = field(default_factory=list)  # replaced ones too
+    unregistered: list[Misstatement] = field(default_factory=list)  # by check 11
     dataset_versions: set[int] = field(default_factory=set)
     metrics: defaultdict[str, dict[int, float]] = field(default_factory=lambda: defaultdict(dict))  # by round
     rejections: defaultdict[Step, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))  # by org
@@ -65,6 +77,10 @@ class Trail:
 
     def is_rejected(self, slot: Slot) -> bool:
         return slot.org in self.parts and (slot.round, slot.phase) in self.parts[slot.org].rejections
+
+    def first_signed(self, model: str) -> Version:
+        signed = (each for part in self.parts.values() for each in part.cosigned)
+        return min(place for place, release in signed if release.model == model)
 
     def steps_of(self, round: int) -> list[Step]:
         return [(round, phase) for phase in range(self.spec.phases if round <= self.spec.rounds else 1)]

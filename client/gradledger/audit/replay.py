@@ -54,20 +54,21 @@ def audit(
     genesis: str | None = None,
     head: str | None = None,
     against: str | Path | None = None,
+    allow_withheld: bool = False,
     rules: Sequence[Rules] | None = None,
     processes: int = 1,
 ) -> Report:
     """Verify an export. Whatever is wrong inside it becomes a finding; bad arguments raise `InputError`.
 
     `genesis` and `head` are header hashes in hex, from a source that you trust. `against` is another
-    organisation's export. `rules` replaces the checks of gradledger's own records. With several
+    organisation's export. `allow_withheld` leaves unchecked the releases whose tensors the exporter says
+    that it could not have. `rules` replaces the checks of gradledger's own records. With several
     `processes`, a script must call this under `if __name__ == "__main__"`, as multiprocessing requires.
     """
     source = Export(export)
     other = None if against is None else Export(against)
-    replay = Replay(
-        _pin("genesis", genesis), _pin("head", head), other, _own_rules(source) if rules is None else rules
-    )
+    rules = _own_rules(source, allow_withheld) if rules is None else rules
+    replay = Replay(_pin("genesis", genesis), _pin("head", head), other, rules)
     with closing(inspected_blocks(source, processes)) as stream:
         for raw, inspection in stream:
             if not replay.add(raw, inspection):
@@ -75,10 +76,10 @@ def audit(
     return replay.finish(source)
 
 
-def _own_rules(export: Export) -> list[Rules]:
+def _own_rules(export: Export, allow_withheld: bool) -> list[Rules]:
     from gradledger.audit.learning import LearningRules  # Not at the top: worker processes do not need it.
 
-    return [LearningRules(export.objects_dir)]
+    return [LearningRules(export.objects_dir, allow_withheld=allow_withheld)]
 
 
 def _pin(name: str, value: str | None) -> str | None:

@@ -84,6 +84,8 @@ class Report:
             f"Audit {'passed' if self.ok else 'FAILED'}: {self.height:,} blocks verified, "
             f"with {len(self.transactions):,} transactions, {valid:,} of them valid."
         ]
+        if self.ok and self.unchecked:
+            lines[0] += " Not everything could be checked: see below."
         lines += [f"Finding: {finding}" for finding in self.findings[:SHOWN_FINDINGS]]
         if len(self.findings) > SHOWN_FINDINGS:
             lines.append(f"{len(self.findings) - SHOWN_FINDINGS:,} more findings are listed by --json.")

@@ -99,13 +99,20 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def explore(
-    source: "str | Path | Session", *, port: int = 0, processes: int = 1, **pins: str | None
+    source: "str | Path | Session",
+    *,
+    port: int = 0,
+    processes: int = 1,
+    allow_withheld: bool = False,
+    **pins: str | None,
 ) -> Iterator[Explorer]:
     """Audit an export, under the `pins` of `audit`, or a session's channel. Port 0 picks a free one."""
     with ExitStack() as stack:
         explorer = stack.enter_context(Explorer(port))
         if isinstance(source, str | Path):
-            ledger = AuditedLedger.of_export(source, processes=processes, **pins)
+            ledger = AuditedLedger.of_export(
+                source, processes=processes, allow_withheld=allow_withheld, **pins
+            )
             explorer.current = lambda: ledger
         else:
             from gradledger.explorer.live import Follower

@@ -43,6 +43,11 @@ def test_an_honest_job_is_recomputed_without_torch(history, tmp_path):
     assert subprocess.check_output([sys.executable, "-c", program, tmp_path], text=True) == "True False\n"
 
 
+def misstatements(report):
+    parts = job_of(report)["organisations"].items()
+    return [(org, each["check"], each["block"]) for org, part in parts for each in part["misstatements"]]
+
+
 def before_all_approved(history):
     return history.update(history.start("job", approvers=ORGS[:3]), FIRST)
 
@@ -118,7 +123,6 @@ def with_a_key_policy(history):
         (deleting_a_job, 10, "job/job"),
         (from_another_chaincode, 10, "another chaincode"),
         (with_a_key_policy, 10, "policies"),
-        (lambda history: history.update(history.start("job"), FIRST, dataset_version=2), 11, "version 2"),
     ],
 )
 def test_a_transaction_that_all_endorsers_signed_is_still_caught(history, tmp_path, forge, check, words):
@@ -146,13 +150,47 @@ def test_a_new_version_of_a_data_set_shows_in_the_summary(history, tmp_path):
     assert [data["version"] for data in job_of(report)["organisations"]["org1"]["datasets"]] == [1, 2]
 
 
-def test_spending_cannot_fall(history, tmp_path):
+def test_an_unregistered_version_counts_against_its_sender_alone(history, tmp_path):
+    block = history.commit(history.update(history.start("job"), FIRST, dataset_version=2))
+    report = audit(history.export(tmp_path))
+    assert (report.ok, misstatements(report)) == (True, [("org1", 11, block)])
+    assert f"Misstatement by org1 in block {block}" in str(report)
+
+
+def test_spending_that_falls_counts_against_its_sender_alone(history, tmp_path):
     spec = history.start("job")
     history.train(spec, [1])
     spent = Spending(steps=2, noise_multiplier=1, sample_rate=1, epsilon_e6=1)
     block = history.commit(history.update(spec, Slot(2, 0, "org3"), spent=spent))
-    [finding] = audit(history.export(tmp_path)).findings
-    assert (finding.check, finding.block) == (13, block)
+    report = audit(history.export(tmp_path))
+    assert (report.ok, misstatements(report)) == (True, [("org3", 13, block)])
+    assert job_of(report)["organisations"]["org3"]["epsilon"] == 1.5
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+@pytest.mark.parametrize(
+    ("lie", "check"), [({"block": 2}, 12), ({"block_hash": "0" * 64}, 12), ({"model": digest_of(b"")}, 16)]
+)
+def test_a_junk_cosignature_counts_against_its_signer_alone(history, tmp_path, lie, check, replaced):
+    spec = history.start("job")
+    history.train(spec)
+    history.release(spec, signers=["org4"], **lie)
+    block = len(history.ledger.chain) - 1
+    if replaced:
+        history.release(spec, signers=["org4"])
+    history.release(spec, signers=ORGS[:3])
+    report = audit(history.export(tmp_path))
+    assert (report.ok, misstatements(report)) == (True, [("org4", check, block)])
+    assert job_of(report)["release"]["verdict"] == "recomputed"
+
+
+def test_a_shorter_list_after_a_time_out_is_no_misstatement(history, tmp_path):
+    spec = history.start("job")
+    history.train(spec)
+    history.release(spec, ORGS[:3], signers=["org1"])
+    history.release(spec, signers=ORGS[1:])
+    report = audit(history.export(tmp_path))
+    assert (report.ok, misstatements(report)) == (True, [])
 
 
 @pytest.mark.parametrize("lie", [{"block": 2}, {"block_hash": "0" * 64}])
@@ -239,20 +277,22 @@ def test_every_change_to_a_needed_tensor_fails_and_names_it(history, tmp_path):
         file.write_bytes(original)
 
 
-def test_absent_tensors_fail_unless_withheld_and_never_pass(history, tmp_path):
-    def verdict():
-        report = audit(tmp_path)
+def test_absent_tensors_fail_unless_the_auditor_excuses_them(history, tmp_path):
+    def verdict(**options):
+        report = audit(tmp_path, **options)
         return job_of(report)["release"]["verdict"], len(report.findings), len(report.unchecked)
 
     history.complete("job")
     objects = history.export(tmp_path) / "objects"
     shutil.rmtree(objects)
     assert verdict() == ("unchecked", 0, 1)
+    assert "Not everything" in str(audit(tmp_path)).splitlines()[0]
     (tmp_path / "export.json").write_text('{"version": 1}')
-    assert verdict() == ("failed", 6, 0)
+    assert verdict() == verdict(allow_withheld=True) == ("failed", 6, 0)
     objects.mkdir()
     (objects / "job.withheld").touch()
-    assert verdict() == ("unchecked", 0, 1)
+    assert verdict() == ("failed", 1, 0)
+    assert verdict(allow_withheld=True) == ("unchecked", 0, 1)
 
 
 def test_per_round_tensors_are_told_apart(history, tmp_path):

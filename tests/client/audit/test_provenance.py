@@ -53,9 +53,43 @@ def test_a_failed_audit_verifies_nothing(export):
     assert "fails its audit" in str(verify_model(model, export))
 
 
-def test_the_verdict_says_when_the_release_was_not_recomputed(export):
+@pytest.mark.parametrize("marked", [False, True])
+def test_a_release_that_was_not_recomputed_is_not_verified(export, marked):
     shutil.rmtree(export / "objects")
-    assert "not recomputed" in str(verify_model(export.parent / "model", export)).splitlines()[0]
+    if marked:
+        (export / "objects").mkdir()
+        for job in "first", "second":
+            (export / "objects" / f"{job}.withheld").touch()
+    found = verify_model(export.parent / "model", export)
+    assert not found.ok
+    assert str(found).startswith("NOT verified: second co-signed")
+
+
+def test_a_false_release_spoils_only_the_models_that_descend_from_it(keys_folder, tmp_path):
+    history = History(keys_folder)
+    junk = history.start("junk")
+    history.train(junk)
+    false = history.release(junk, model=history.tensor())
+    models = {
+        "apart": history.complete("apart"),
+        "heir": history.complete("heir", initial=false, start_from="junk"),
+    }
+    export, verdicts = history.export(tmp_path / "export"), {}
+    for name, digest in models.items():
+        (tmp_path / name).write_bytes(history.tensors[digest])
+        verdicts[name] = verify_model(tmp_path / name, export).ok
+    assert verdicts == {"apart": True, "heir": False}
+
+
+def test_a_job_that_releases_anothers_model_again_is_not_its_origin(keys_folder, tmp_path):
+    history = History(keys_folder)
+    copy = history.start("copy")
+    model = history.complete("origin")
+    history.commit(*(history.update(copy, copy.final_slot(org), model) for org in copy.participants))
+    assert history.release(copy) == model
+    (tmp_path / "model").write_bytes(history.tensors[model])
+    found = verify_model(tmp_path / "model", history.export(tmp_path / "export"))
+    assert (found.ok, [job.name for job in found.releases]) == (True, ["origin", "copy"])
 
 
 def test_a_missing_model_file_is_bad_input(export):

@@ -21,6 +21,10 @@ def audit(
     against: Annotated[
         Path | None, typer.Option(metavar="EXPORT", help="Another organisation's export, to find a fork.")
     ] = None,
+    allow_withheld: Annotated[
+        bool,
+        typer.Option("--allow-withheld", help="Leave unchecked the jobs that the exporter had no part in."),
+    ] = False,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a report to browse.")] = None,
     as_json: Json = False,
 ) -> None:
@@ -28,7 +32,7 @@ def audit(
     from gradledger.audit import audit
 
     options: dict[str, Any] = {"genesis": genesis, "head": head, "against": against}
-    options["processes"] = os.cpu_count() or 1
+    options |= {"allow_withheld": allow_withheld, "processes": os.cpu_count() or 1}
     if html:
         from gradledger.explorer import write_report
 

@@ -19,6 +19,7 @@ def explore(
     port: Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1; a free one if 0.")] = 0,
     genesis: Annotated[str | None, typer.Option(metavar="HASH", help="As for audit.")] = None,
     head: Annotated[str | None, typer.Option(metavar="HASH", help="As for audit.")] = None,
+    allow_withheld: Annotated[bool, typer.Option("--allow-withheld", help="As for audit.")] = False,
     dir: Dir = None,
     who: As = None,
     channel: Channel = None,
@@ -30,7 +31,14 @@ def explore(
     with ExitStack() as stack:
         source = export or stack.enter_context(connect(dir, who, channel, anyone=True))
         explorer = stack.enter_context(
-            explore(source, port=port, processes=os.cpu_count() or 1, genesis=genesis, head=head)
+            explore(
+                source,
+                port=port,
+                processes=os.cpu_count() or 1,
+                allow_withheld=allow_withheld,
+                genesis=genesis,
+                head=head,
+            )
         )
         with suppress(KeyboardInterrupt):
             show({"url": explorer.url}, as_json, explorer.url)
