@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gradledger import datasets
 from gradledger.errors import InputError
+from gradledger.learning.settings import Settings
 from gradledger.records import read_record, read_status, submit
 from gradledger.session import Session
 from gradledger.update_keys import rotate_update_key, usable_key_ids
@@ -12,6 +13,9 @@ from gradledger_chaincode.learning import keys
 from gradledger_chaincode.learning.records import Approval, Endpoint
 from gradledger_chaincode.learning.spec import JobSpec
 from gradledger_network.ports import pick_ports
+
+# Starts the names of `simulate`'s data sets, whose terms no admin chose.
+SIMULATED = "simulated-"
 
 
 def approve(
@@ -34,6 +38,7 @@ def approve(
         raise InputError(f"{session.org} is not a participant of {job}")
     if spec not in (None, terms.digest):
         raise InputError(f"the spec of {job} has the digest {terms.digest}, not the one given")
+    Settings.of(terms)  # A started job keeps its budget, even if nobody can run it.
     name, path = _choose(session, dataset, Path(data) if data else None)
     rows = _count(terms, path) if rows is None else rows
     if rows < 0:
@@ -62,20 +67,23 @@ def set_address(session: Session, address: str) -> None:
     submit(session, "set_endpoint", address)
 
 
+def own_datasets(session: Session, holding: Path | None = None) -> list[datasets.Registration]:
+    """This folder's data sets, less simulated ones; with `holding`, those with that file's content."""
+    names = (dataset["name"] for dataset in datasets.list_datasets(session))
+    local = (datasets.Registration(session, name) for name in names if not name.startswith(SIMULATED))
+    content = holding and datasets.content_digest(holding)
+    return [item for item in local if item.exists() and content in (None, item.current().content)]
+
+
 def _choose(session: Session, name: str | None, data: Path | None) -> tuple[str, Path]:
-    names = [name] if name else [dataset["name"] for dataset in datasets.list_datasets(session)]
-    local = [
-        item for item in (datasets.Registration(session, name) for name in names) if name or item.exists()
-    ]
-    if data and not name:
-        content = datasets.content_digest(data)
-        # The same rows must draw on the same budget, whatever the file is called now.
-        local = [item for item in local if item.current().content == content]
-        if not local:
-            name = re.sub(r"[^A-Za-z0-9_-]+", "-", data.name.partition(".")[0]).strip("_-")[:64] or "data"
-            if name in names:
-                datasets.Registration(session, name).require_match(data)
-            return name, data
+    # The same rows must draw on the same budget, whatever the file is called now.
+    local = [datasets.Registration(session, name)] if name else own_datasets(session, data)
+    if data and not local:
+        name = re.sub(r"[^A-Za-z0-9_-]+", "-", data.name.partition(".")[0]).strip("_-")[:64] or "data"
+        name = f"data-{name}"[:64] if name.startswith(SIMULATED) else name
+        if datasets.latest(session, name):
+            datasets.Registration(session, name).require_match(data)
+        return name, data
     if len(local) != 1:
         known = f"one of {', '.join(item.name for item in local)}" if local else "a registered data set"
         raise InputError(f"say which data the job may use: --data FILE, or --dataset with {known}")
@@ -86,6 +94,5 @@ def _choose(session: Session, name: str | None, data: Path | None) -> tuple[str,
 
 def _count(spec: JobSpec, path: Path) -> int:
     from gradledger.learning.examples import count_units
-    from gradledger.learning.settings import Settings
 
     return count_units(Settings.of(spec), spec.privacy.unit if spec.privacy else "row", path)

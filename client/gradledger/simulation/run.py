@@ -16,6 +16,7 @@ from gradledger import datasets, job, ledger
 from gradledger.audit import audit
 from gradledger.errors import InputError
 from gradledger.export import export_ledger
+from gradledger.job.approving import SIMULATED, own_datasets
 from gradledger.jobfile import JobFile, JobSource
 from gradledger.learning.examples import Examples, count_units, load_examples
 from gradledger.learning.settings import Settings, resolve
@@ -91,6 +92,7 @@ def simulate(
         if not folder.exists():
             NetworkFolder.create(folder.path, network)
         with _running(folder, runtime, progress), Session(folder.path, next(iter(files))) as session:
+            _refuse_registered(session, files)
             spec = _start_job(session, file, files, rows, seed)
             progress(f"{', '.join(files)} approved {spec.name}. Training {spec.rounds} rounds.")
             curves = _follow(trainers, session, spec, files, examples, progress)
@@ -105,7 +107,8 @@ def simulate(
     from gradledger.learning.baselines import baselines, score
 
     progress("Auditing the export, and training alone and pooled for comparison.")
-    report = audit(exported.path, genesis=exported.genesis, head=exported.head)
+    # The network may hold other jobs, in which our exporter had no part.
+    report = audit(exported.path, genesis=exported.genesis, head=exported.head, allow_withheld=True)
     accuracy = {"federated": score(spec, released.payload, examples), **baselines(spec, files, Path(test))}
     outcome = Outcome(
         job=spec.name,
@@ -140,6 +143,17 @@ def _running(folder: NetworkFolder, runtime: str | None, progress: Progress) -> 
             runtimes.down(folder)
 
 
+def _refuse_registered(session: Session, files: dict[str, Path]) -> None:
+    """A simulation's release is as public as any other, and would escape the data set's budget."""
+    for org, path in files.items():
+        with Session(session.folder.path, org, channel=session.channel.name) as own:
+            for dataset in own_datasets(own, path):
+                raise InputError(
+                    f"{path} is {org}'s data set {dataset.name} on this network, and a simulation would "
+                    "bypass its privacy budget: give another --dir, or run a job"
+                )
+
+
 def _start_job(
     session: Session, file: JobFile, files: dict[str, Path], rows: dict[str, int], seed: int | None
 ) -> JobSpec:
@@ -153,7 +167,7 @@ def _start_job(
     created = read_status(session, spec.name).job.tx_id
 
     def approve(org: str) -> None:
-        cost, name = spec.privacy or PrivacyCost(), f"simulated-{spec.nonce[:8]}"
+        cost, name = spec.privacy or PrivacyCost(), f"{SIMULATED}{spec.nonce[:8]}"
         with Session(folder.path, org, role="admin", channel=channel) as admin:
             admin.channel.status(created)  # This organisation's peer may not have the job yet.
             datasets.register(
