@@ -72,8 +72,12 @@ def cut_connections(consortium, draw):
     proxy.cut()
 
 
+@contextmanager
 def fill_disk(consortium, draw):
-    return filled(consortium.disk)
+    with filled(consortium.disk):
+        yield
+    # As docs/operations.md tells an admin to: a Fabric peer's LevelDB repeats the error until a restart.
+    consortium.nodes.stop([name for name in consortium.nodes.names() if name.startswith("peer")], kill=True)
 
 
 FAULTS = {

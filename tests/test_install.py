@@ -1,0 +1,69 @@
+"""Each way to install, into an environment with nothing of the checkout. The second one installs HEAD."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+UV = shutil.which("uv", path=Path(sys.executable).parent) or "uv"
+
+
+def run(*command, cwd=ROOT):
+    clean = {
+        name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "GRADLEDGER"))
+    }
+    result = subprocess.run(command, cwd=cwd, env=clean, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    """Shared, so that torch is compiled once. uv links the dependencies from its cache."""
+    path = tmp_path_factory.mktemp("environment")
+    run(UV, "venv", "--python", sys.executable, path)
+    yield path
+    shutil.rmtree(path)
+
+
+def wheel(folder):
+    run(UV, "build", "--wheel", "--out-dir", folder)
+    return next(folder.glob("*.whl"))
+
+
+def repository(folder):
+    return f"git+{ROOT.as_uri()}"
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("source", [wheel, repository])
+def test_an_install_runs_the_demo_from_an_empty_folder(environment, source, tmp_path):
+    options = (
+        "--python",
+        environment,
+        "--constraints",
+        "requirements.txt",
+        "--reinstall-package",
+        "gradledger",
+    )
+    run(UV, "pip", "install", *options, source(tmp_path / "dist"))
+
+    [site] = environment.glob("lib/*/site-packages")
+    tracked = run("git", "ls-tree", "-r", "--name-only", "HEAD").splitlines()
+    sources = [Path(*Path(name).parts[1:]) for name in tracked if Path(name).parent.parts[1:2] != ()]
+    shipped = [path for path in sources if path.parts[0].startswith("gradledger")]
+    assert [path for path in shipped if not (site / path).is_file()] == []
+    assert {path.parts[0] for path in shipped} == {
+        path.parent.name for path in site.glob("gradledger*/py.typed")
+    }
+
+    (empty := tmp_path / "empty").mkdir()
+    demo = environment / "bin" / "gradledger", "demo", "--rounds", "2", "--dir", "network", "--json"
+    outcome = json.loads(run(*demo, cwd=empty))
+    assert (outcome["audit_ok"], outcome["rounds"]) == (True, 2)
+    assert (empty / outcome["model"]).is_file() and (empty / outcome["plot"]).is_file()
