@@ -38,7 +38,7 @@ def comparisons(quick: bool) -> Iterator[Comparison]:
     torch.set_num_threads(1)
     for name, job in JOBS.items():
         ours, theirs = (timed(steps) for steps in contenders(job))
-        ours(), theirs()
+        back_to_back(ours, theirs, 3)  # Torch prepares a kernel for each new size of batch.
         samples = back_to_back(ours, theirs, 3 if quick else 15)
         yield Comparison(f"A private step, {name}", "Opacus's hooks", *samples, target=2, unit="ms")
     torch.set_num_threads(threads)

@@ -26,7 +26,7 @@ def load(released: Released, model: nn.Module | None = None) -> nn.Module:
 
 
 def predict(released: Released, source: TableSource) -> pl.DataFrame:
-    """For each row or window: the file's `row` where it starts, a `prediction`, and a class's `probability`."""
+    """For each example: its first `row` in the file, a `prediction`, and a class's `probability`."""
     data, examples, outputs = _run(released, source, labelled=False)
     columns: dict[str, Any] = {"row": examples.rows}
     if data.classes:

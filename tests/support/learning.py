@@ -42,7 +42,7 @@ def make_spec(job, source=None, model=None, orgs=ORGS, seed=0):
 
 
 def play(spec, initial, learners, rows=None, tamper=lambda org, round, vector: vector.copy()):
-    """Each organisation's final update. `tamper` sees every vector that is sent, and returns a copy or None."""
+    """Each organisation's final update. `tamper` returns a copy of each vector sent, or None."""
     rows = rows or dict.fromkeys(learners, 1)
     algorithms = {org: make_algorithm(spec, org, rows, learner) for org, learner in learners.items()}
     nodes = {org: Node(0, initial.copy()) for org in learners}

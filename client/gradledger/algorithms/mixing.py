@@ -53,7 +53,7 @@ class Mixer:
         return vectors.weighted_sum(terms) if terms else None
 
     def rejoin(self, own: Vector, models: Mapping[str, Vector]) -> None:
-        """Take the median of the neighbours' models. Our own votes too where they cannot outvote a bad one."""
+        """Take the median of the neighbours' models. Ours breaks the tie between two."""
         voters = [models[org] for org in self._shares(models)]
         if len(voters) == 1:
             size = vectors.distances(own, voters)[0]

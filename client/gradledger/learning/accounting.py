@@ -7,6 +7,7 @@ So three numbers state the whole spending, and anyone can recompute its epsilon.
 import logging
 import math
 import warnings
+from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -34,6 +35,7 @@ class Accountant:
         self._privacy = privacy
         # Rényi costs add up, so one step's is all that needs computing.
         self._one_step = compute_rdp(q=sample_rate, noise_multiplier=noise_multiplier, steps=1, orders=ORDERS)
+        self._most = bisect_right(range(1, 2**50), privacy.epsilon_e6, key=self._epsilon_e6)
 
     @classmethod
     def planned(cls, privacy: Privacy, sample_rate: float, steps: int) -> "Accountant":
@@ -56,7 +58,7 @@ class Accountant:
 
     def charge(self, steps: int = 1) -> bool:
         """Count `steps` draws before they are made, unless they would pass the budget."""
-        if self._epsilon_e6(self.steps + steps) > self._privacy.epsilon_e6:
+        if self.steps + steps > self._most:
             return False
         self.steps += steps
         return True

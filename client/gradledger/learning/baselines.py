@@ -11,7 +11,7 @@ from gradledger.learning.examples import Examples, load_examples
 from gradledger.learning.learner import TorchLearner
 from gradledger.learning.models import build_model, built_in_loss, fitting_threads, run_model
 from gradledger.learning.rows import Rows
-from gradledger.learning.settings import Settings
+from gradledger.learning.settings import Settings, Training
 from gradledger.learning.weights import Weights, describe
 from gradledger.tensors.digests import Buffer
 from gradledger.tensors.layout import Layout, Vector
@@ -21,7 +21,7 @@ from gradledger_chaincode.learning.spec import JobSpec
 def baselines(spec: JobSpec, files: Mapping[str, Path], test: Path | Examples) -> dict[str, float]:
     """The mean score of each organisation's own model, and the score of one model of all their rows.
 
-    Both have no noise, and take as many steps as the gradients that one organisation's model takes in.
+    Both have no noise. They take the job's local steps, and two more a round for the neighbours' gradients.
     """
     settings = Settings.of(spec)
     held_out = test if isinstance(test, Examples) else load_examples(settings, test)
@@ -40,9 +40,10 @@ def score(spec: JobSpec, weights: Buffer | Vector, examples: Examples) -> float:
 
 def train_in_one_place(spec: JobSpec, parts: Sequence[Examples]) -> Vector:
     settings = Settings.of(spec)
-    # A rate chosen for clipped gradients does not suit exact ones.
-    rate = None if spec.privacy else settings.training.learning_rate
-    changes = {"learning_rate": rate, "local_steps": settings.training.local_steps + 2}
+    changes: dict[str, object] = {"local_steps": settings.training.local_steps + 2}
+    if spec.privacy:
+        # A clip and a rate chosen for noisy gradients do not suit exact ones.
+        changes |= {"learning_rate": None, "clip": Training().clip}
     settings = settings.model_copy(update={"training": settings.training.model_copy(update=changes)})
     plain = spec.model_copy(
         update={"privacy": None, "algorithm": "consensus", "settings": settings.model_dump()}

@@ -5,6 +5,8 @@ which one row overflows, and learn from the NaN that the row is there.
 """
 
 from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -28,15 +30,23 @@ def by_layer(model: nn.Module, loss: Loss, batch: Batch, clip: float, centres: C
     layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear | nn.Conv1d)]
     seen: dict[nn.Module, tuple[Tensor, Tensor]] = {}
 
-    def remember(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        seen[layer] = inputs[0].detach(), output
+    def forward(layer: nn.Linear | nn.Conv1d, inputs: Tensor) -> Tensor:
+        """A convolution runs as a Linear layer on its patches, which its rows' gradients need anyway."""
+        is_linear = isinstance(layer, nn.Linear)
+        inputs = inputs if is_linear else _Patches.apply(inputs, layer)
+        outputs = functional.linear(
+            inputs, layer.weight if is_linear else layer.weight.mT.flatten(1), layer.bias
+        )
+        seen[layer] = inputs.detach(), outputs
+        return outputs if is_linear else outputs.mT
 
-    hooks = [layer.register_forward_hook(remember) for layer in layers]
     try:
+        for layer in layers:
+            vars(layer)["forward"] = partial(forward, layer)
         total = loss(model(*batch[:-1]), batch[-1]) * len(batch[-1])
     finally:
-        for hook in hooks:
-            hook.remove()
+        for layer in layers:
+            del vars(layer)["forward"]
     backward = torch.autograd.grad(total, [seen[layer][1] for layer in layers])
 
     # For each layer: the rows' inputs or weight gradients, and their outputs' or bias gradients.
@@ -49,7 +59,7 @@ def by_layer(model: nn.Module, loss: Loss, batch: Batch, clip: float, centres: C
             parts.append((inputs - centres[layer] if centres else inputs, back))
             squares.addcmul_(_squares(back), _squares(parts[-1][0]).add_(bias_input**2))
         else:
-            parts.append((torch.bmm(back, _patches(layer, inputs)).flatten(1), back.sum(dim=2)))
+            parts.append((torch.bmm(back.mT, inputs).flatten(1), back.sum(dim=1)))
             squares += _squares(parts[-1][0]) + _squares(parts[-1][1])
     factors = _factors(squares, clip, [tensor for part in parts for tensor in part])
 
@@ -58,7 +68,7 @@ def by_layer(model: nn.Module, loss: Loss, batch: Batch, clip: float, centres: C
         if isinstance(layer, nn.Linear):
             sums.append((bias * factors[:, None]).T @ rows)
         else:
-            sums.append((factors @ rows).view(layer.out_channels, -1, layer.in_channels).transpose(1, 2))
+            sums.append((factors @ rows).view(layer.out_channels, -1, layer.in_channels).mT)
         sums.append((factors @ bias).mul_(bias_input))
     return sums
 
@@ -73,7 +83,7 @@ def by_row(model: nn.Module, loss: Loss, batch: Batch, clip: float) -> list[Tens
 
     at_a_time = max(1, MAX_HELD // sum(weight.numel() for weight in weights.values()))
     gradients = vmap(grad(row_loss), in_dims=(None, *[0] * len(batch)), randomness="different")
-    parts = zip(*(tensor.split(at_a_time) for tensor in batch), strict=True)
+    parts = zip(*(torch.split(tensor, at_a_time) for tensor in batch), strict=True)
     return _clipped_sum(model, (list(gradients(weights, *part).values()) for part in parts), clip)
 
 
@@ -115,11 +125,25 @@ def _squares(rows: Tensor) -> Tensor:
     return squares
 
 
-def _patches(layer: nn.Conv1d, inputs: Tensor) -> Tensor:
-    """What the kernel sees at each position, as (row, position, tap × channel).
+class _Patches(torch.autograd.Function):
+    """What a convolution's kernel sees at each position, as (row, position, tap × channel).
 
-    With time before channels each patch is one run of memory, so the patches are a view.
+    With time before channels each patch is one run of memory. Torch's own backward for `unfold` is slow.
     """
-    padding = int(layer.padding[0])
-    by_time = functional.pad(inputs.transpose(1, 2), (0, 0, padding, padding)).flatten(1)
-    return by_time.unfold(1, layer.kernel_size[0] * layer.in_channels, layer.stride[0] * layer.in_channels)
+
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, layer: nn.Conv1d) -> Tensor:
+        taps, stride, padding = layer.kernel_size[0], layer.stride[0], int(layer.padding[0])
+        padded = functional.pad(inputs.mT, (0, 0, padding, padding))
+        context.sizes = padded.shape, stride, padding
+        return padded.flatten(1).unfold(1, taps * layer.in_channels, stride * layer.in_channels).contiguous()
+
+    @staticmethod
+    def backward(context: Any, patches: Tensor) -> tuple[Tensor, None]:
+        shape, stride, padding = context.sizes
+        padded = patches.new_zeros(shape)
+        # The next `stride` taps of all patches never overlap, so they are added in one go.
+        for group, taps in enumerate(torch.split(patches, stride * shape[2], dim=2)):
+            ahead = padded.flatten(1)[:, group * stride * shape[2] :]
+            ahead.unfold(1, taps.shape[2], stride * shape[2])[:, : taps.shape[1]].add_(taps)
+        return padded[:, padding : shape[1] - padding].mT, None

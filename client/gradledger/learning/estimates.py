@@ -1,7 +1,8 @@
-"""Gradients and metrics of private rows: exact with `privacy: off`, and otherwise sampled, clipped and noised."""
+"""Gradients and metrics of private rows: exact with `privacy: off`, and otherwise clipped and noised."""
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Protocol
 
 import numpy as np
@@ -17,6 +18,7 @@ from gradledger.learning.rows import Batch, Indices, Rows
 from gradledger_chaincode.learning.spec import Privacy
 
 Gradients = Sequence[Tensor | None]
+Errors = tuple[type[Exception], ...]
 
 # A unit's metric counts for at most this much.
 CEILINGS = {"loss": 4.0, "accuracy": 1.0}
@@ -24,8 +26,8 @@ ROWS_PER_PERSON = 64
 
 
 class Estimates(Protocol):
-    def gradients(self) -> Gradients | None:
-        """Of the mean loss of one batch, for each trainable weight."""
+    def gradients(self, tolerated: Errors = ()) -> Gradients | None:
+        """Of the mean loss of one batch, for each trainable weight. Rows that raise `tolerated` are lost."""
 
     def progress(self) -> dict[str, float]:
         """Metrics of one batch of the training rows."""
@@ -52,12 +54,15 @@ class Exact:
         self._device = self._weights[0].device
         self._random = np.random.default_rng(int(torch.randint(2**62, ())))
 
-    def gradients(self) -> Gradients | None:
+    def gradients(self, tolerated: Errors = ()) -> Gradients | None:
         if not len(self._rows):
             return None
         *inputs, targets = self._batch()
-        mean = self._loss(self._model(*inputs), targets)
-        gradients: Gradients = torch.autograd.grad(mean, self._weights, allow_unused=True)
+        try:
+            mean = self._loss(self._model(*inputs), targets)
+            gradients: Gradients = torch.autograd.grad(mean, self._weights, allow_unused=True)
+        except tolerated:
+            return None
         if self._clip:
             length = math.hypot(*(float(part.norm()) for part in gradients if part is not None))
             if length > self._clip:
@@ -83,7 +88,7 @@ class Exact:
 
 
 class Private:
-    """Nothing here depends on the true number of rows, which is private: the declared one stands in for it."""
+    """Nothing here depends on the true number of rows, which is private. The declared one stands in."""
 
     def __init__(self, model: nn.Module, loss: Loss, rows: Rows, privacy: Privacy, plan: Plan) -> None:
         check_covered(model)
@@ -103,18 +108,20 @@ class Private:
         plan = self._plan
         return plan.clip * self._noise_of_mean * math.sqrt(plan.gradients / plan.organisations)
 
-    def gradients(self) -> Gradients | None:
+    def gradients(self, tolerated: Errors = ()) -> Gradients | None:
         if not self._plan.declared or not self.accountant.charge():
             return None
-        model, clip, drawn = self._model, self._plan.clip, self._draw(self._rows)
+        model, drawn = self._model, self._draw(self._rows)
         centres = centring.centres_of(model) if self._plan.centring and isinstance(model, Mlp) else {}
-        if not self._vectorises or not len(drawn):
-            sums = clipping.by_unit(model, self._loss, self._units(self._rows, drawn), clip)
-        elif self._is_built_in:
-            sums = clipping.by_layer(model, self._loss, self._rows.take(drawn, self._device), clip, centres)
-        else:
-            sums = clipping.by_row(model, self._loss, self._rows.take(drawn, self._device), clip)
-        noisy = noise.add_noise(sums, self.accountant.noise_multiplier * clip)
+        try:
+            sums = self._clipped_sum(drawn, centres)
+        except tolerated:
+            # Giving up would reveal that such a unit was drawn, so it alone is left out.
+            sums = self._clipped_sum(drawn[:0], centres)
+            for unit in drawn[:, None]:
+                with suppress(*tolerated):
+                    sums = list(map(torch.add, sums, self._clipped_sum(unit, centres)))
+        noisy = noise.add_noise(sums, self.accountant.noise_multiplier * self._plan.clip)
         centring.uncentre(noisy, centres)
         return [total.div_(self._expected) for total in noisy]
 
@@ -150,6 +157,15 @@ class Private:
     @property
     def _noise_of_mean(self) -> float:
         return self.accountant.noise_multiplier / self._expected
+
+    def _clipped_sum(self, drawn: Indices, centres: centring.Centres) -> list[Tensor]:
+        model, clip = self._model, self._plan.clip
+        if not self._vectorises or not len(drawn):
+            return clipping.by_unit(model, self._loss, self._units(self._rows, drawn), clip)
+        batch = self._rows.take(drawn, self._device)
+        if self._is_built_in:
+            return clipping.by_layer(model, self._loss, batch, clip, centres)
+        return clipping.by_row(model, self._loss, batch, clip)
 
     def _noisy_sums(self, rows: Rows, count_weight: int) -> Tensor:
         """One draw: the count of the drawn units, then the sum of each metric, mapped onto [-1, 1]."""

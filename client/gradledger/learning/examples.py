@@ -63,13 +63,14 @@ def load_examples(
     if window := data.window:
         recordings = [_codes(table.filled(window.recording)), *([] if people is None else [people])]
         usable = kept & ~np.isnan(numbers).any(axis=1)
-        spans = windows.find(window, recordings, targets if labelled and data.classes else None, usable)
-        if not len(spans) and kept.all():
+        order, starts = windows.find(
+            window, recordings, targets if labelled and data.classes else None, usable
+        )
+        if not len(starts) and kept.all():
             raise InputError(f"{table.name} has no {window.length} rows in a row from one recording")
-        _check_size(table, len(spans) * max(spans.shape[1] * numbers.shape[1], input_shape(data)[0]))
-        inputs = numbers[spans].transpose(0, 2, 1)
-        inputs = inputs if window.features == "raw" else windows.summarise(inputs)
-        first, last = spans[:, 0], spans[:, -1]
+        _check_size(table, len(starts) * numbers.shape[1] * max(window.length, 16))
+        inputs = windows.cut(window, numbers[order], starts)
+        first, last = order[starts], order[starts + window.length - 1]
     else:
         _check_size(table, len(numbers) * input_shape(data)[0])
         first = last = np.flatnonzero(kept)

@@ -79,10 +79,11 @@ class TorchLearner:
 
     def gradient(self, weights: Vector) -> Vector | None:
         self._load(weights)
-        if (gradients := self._estimates.gradients()) is None:
+        # At a bad neighbour's weights the user's code may overflow or raise, which must not end our run.
+        # A fault of our own still shows, in `adapt` or in the metrics.
+        if (gradients := self._estimates.gradients((RuntimeError, ValueError))) is None:
             return None
         vector = self.weights.flatten(gradients)
-        # Exact gradients can overflow at a bad neighbour's weights, which is no fault of ours.
         return vector if all_finite(vector) else None
 
     def descend(self, weights: Vector, gradient: Vector, round: int) -> float:
@@ -139,7 +140,7 @@ class TorchLearner:
             self._model.train(training)
 
     def _store(self, weights: Vector, round: int) -> float:
-        """Also, at the end of the first steps, the mean row: mixing then averages it over the organisations."""
+        # Our mean row joins the model after the first steps, and mixing then averages it with the others'.
         if self._private and round == 1 and not self._has_centred:
             self._has_centred = True
             if (mean := self._private.mean_row()) is not None:

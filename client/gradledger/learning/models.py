@@ -90,7 +90,7 @@ def fitting_threads(model: nn.Module) -> Iterator[None]:
 @torch.no_grad()
 def run_model(model: nn.Module, inputs: Array) -> Array:
     with fitting_threads(model):
-        return torch.cat([model(batch) for batch in torch.from_numpy(inputs).split(4096)]).numpy()
+        return torch.cat([model(batch) for batch in torch.split(torch.from_numpy(inputs), 4096)]).numpy()
 
 
 def _squared_error(outputs: Tensor, targets: Tensor) -> Tensor:

@@ -28,12 +28,12 @@ def add_noise(tensors: Sequence[Tensor], deviation: float) -> list[Tensor]:
     floating-point sampler can reach, which would tell of the sum beneath.
     """
     flat = torch.cat([tensor.reshape(-1) for tensor in tensors])
-    for part in flat.split(_BLOCK):
+    for part in torch.split(flat, _BLOCK):
         bits = torch.from_numpy(_bits(len(part)) >> 10 | 1).to(part.device)
         # Odd multiples of 2^-53 within (-1, 1), so the inverse is finite and symmetric.
         normal = bits.double().mul_(2.0**-53).erfinv_()
         part.copy_(normal.mul_(math.sqrt(2) * deviation).add_(part))
-    parts = flat.split([tensor.numel() for tensor in tensors])
+    parts = torch.split(flat, [tensor.numel() for tensor in tensors])
     return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
 
 

@@ -30,11 +30,13 @@ class Rows:
             )
         if not hasattr(dataset, "__getitem__"):
             raise InputError("pass the data set itself, such as `loader.dataset`, and not its DataLoader")
-        if len(dataset) and (not isinstance(dataset[0], tuple | list) or len(dataset[0]) < 2):
-            raise InputError("each item of the data set must be a tuple: the model's inputs, then the target")
+        if len(dataset) and not _is_batch(default_collate([dataset[0]])):
+            raise InputError("each item must be a tuple of tensors: the model's inputs, then the target")
         if people is not None and len(people) != len(dataset):
             raise InputError(f"people has {len(people)} entries, and the data set has {len(dataset)} items")
-        self._dataset = dataset
+        self._dataset: Dataset[Any] = dataset
+        # A subclass may change each item as it is read.
+        self._is_plain = type(self._dataset).__getitem__ is TensorDataset.__getitem__
         self._people = None if people is None else np.asarray(people)
         self._keep(np.arange(len(dataset)))
 
@@ -43,7 +45,7 @@ class Rows:
 
     def take(self, indices: Indices, device: torch.device) -> Batch:
         chosen = self._kept[indices]
-        if type(self._dataset) is TensorDataset:
+        if isinstance(self._dataset, TensorDataset) and self._is_plain:
             index = torch.from_numpy(chosen)
             batch = [item.index_select(0, index.to(item.device)) for item in self._dataset.tensors]
         else:
@@ -94,6 +96,10 @@ class FileRows(Rows):
         examples = self._load(excluded)
         super().__init__(as_dataset(examples), examples.people)
         self._excluded: Excluded = {column: list(values) for column, values in excluded.items()}
+
+
+def _is_batch(batch: object) -> bool:
+    return isinstance(batch, Sequence) and len(batch) > 1 and all(isinstance(item, Tensor) for item in batch)
 
 
 def as_dataset(examples: Examples) -> TensorDataset:

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Discriminator, Field, Tag, ValidationError, model_validator
 
 from gradledger.errors import InputError
+from gradledger_chaincode.contract import describe_invalid
 from gradledger_chaincode.learning.spec import MAX_PARTICIPANTS, JobSpec, Name, Record
 
 MAX_COLUMNS = 16_384
@@ -45,7 +46,7 @@ Weights = Annotated[dict[Name, Annotated[float, Field(ge=0, le=1)]], Field(max_l
 class Mlp(Record):
     kind: Literal["mlp"] = "mlp"
     hidden: Annotated[tuple[Width, ...], Field(max_length=16)] = (64,)
-    activation: Literal["tanh", "relu"] = "tanh"
+    activation: Literal["tanh", "relu"] | None = None
 
 
 class ConvNet(Record):
@@ -91,8 +92,8 @@ class Data(Record):
     target_range: Bounds | None = None
     features: Columns | None = None
     ignore: Columns = ()
-    range: Ranges = {}
-    categories: Annotated[dict[Column, Labels], Field(max_length=1024)] = {}
+    range: Ranges = Field(default_factory=dict)
+    categories: Annotated[dict[Column, Labels], Field(max_length=1024)] = Field(default_factory=dict)
     gaps: Columns = ()
     person: Column | None = None
     window: Window | None = None
@@ -153,11 +154,17 @@ class Settings(Record):
     @classmethod
     def of(cls, spec: JobSpec) -> Self:
         try:
-            return cls.model_validate(spec.settings)
+            settings = cls.model_validate(spec.settings)
         except ValidationError as error:
-            first = error.errors()[0]
-            field = ".".join(map(str, first["loc"]))
-            raise InputError(f"job {spec.name} has an invalid {field!r}: {first['msg']}") from None
+            raise InputError(f"job {spec.name} has invalid settings: {describe_invalid(error)}") from None
+        if isinstance(data := settings.data, Data):
+            _check_model(settings.model, data)
+            bounded = data.range.keys() if isinstance(data.range, dict) else data.numeric
+            if not data.features or {*data.features} - {*bounded, *data.categories}:
+                raise InputError(f"job {spec.name} does not give each feature a range or categories")
+            if {*data.categories, *data.gaps} - {*data.features}:
+                raise InputError(f"job {spec.name} has categories or gaps for a column that is no feature")
+        return settings
 
     @property
     def columns(self) -> Data:
@@ -175,15 +182,21 @@ def resolve(settings: Settings, data_file: Path | None, *, private: bool) -> Set
             raise InputError("data: a built-in model needs a data section, with its target and range")
         return settings
     model = model or Mlp()
+    if isinstance(model, Mlp) and not model.activation:
+        model = model.model_copy(update={"activation": "tanh" if data.classes else "relu"})
     if window := data.window:
         kind = window.features or ("raw" if isinstance(model, ConvNet) else "summary")
         window = window.model_copy(update={"features": kind, "step": window.step or window.length})
-    if isinstance(model, ConvNet) and not (window and window.features == "raw"):
-        raise InputError("model: a convnet reads raw windows; add data.window, or use kind: mlp")
-    if isinstance(model, BloodConvNet) and window:
-        raise InputError("model: a blood-convnet reads rows; remove data.window")
     data = _pin_features(data.model_copy(update={"window": window}), data_file)
+    _check_model(model, data)
     return settings.model_copy(update={"model": model, "data": data})
+
+
+def _check_model(model: object, data: Data) -> None:
+    if isinstance(model, ConvNet) and not (data.window and data.window.features == "raw"):
+        raise InputError("model: a convnet reads raw windows; add data.window, or use kind: mlp")
+    if isinstance(model, BloodConvNet) and data.window:
+        raise InputError("model: a blood-convnet reads rows; remove data.window")
 
 
 def _pin_features(data: Data, data_file: Path | None) -> Data:

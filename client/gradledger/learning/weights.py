@@ -80,7 +80,7 @@ class Weights:
     def flatten(self, gradients: Sequence[Tensor | None]) -> Vector:
         """The gradients of `trainable` as a vector. A tied weight's stands under each of its names."""
         vector = np.zeros(self._layout.length, self._layout.vector_dtype)
-        by_parameter = dict(zip(self.trainable, gradients, strict=True))
+        by_parameter: dict[Tensor, Tensor | None] = dict(zip(self.trainable, gradients, strict=True))
         for name, values in self._layout.split(vector).items():
             if (gradient := by_parameter.get(self._state[name])) is not None:
                 torch.from_numpy(values).copy_(gradient.to_dense())

@@ -13,12 +13,16 @@ PER_CHANNEL = 10
 PARTNERS = 5
 # Movement below this share of the range counts as none.
 STILL = 1e-3
+AT_A_TIME = 1 << 18
 
 
 def find(
     window: Window, recordings: Sequence[Array], labels: Array | None, usable: Array
-) -> NDArray[np.intp]:
-    """The rows of each window. None crosses a recording, a change of label, or a row that is not usable."""
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The rows, recording by recording, and the places among them where windows start.
+
+    No window crosses a recording, a change of label, or a row that is not usable.
+    """
     # The sort is stable, so recordings may be interleaved, as they are in a file sorted by time.
     order = np.lexsort(recordings)
     keys = [key[order] for key in (*recordings, usable, *([] if labels is None else [labels]))]
@@ -27,10 +31,16 @@ def find(
     offset = np.arange(len(order)) - firsts[run]
     fits = offset + window.length <= np.diff(firsts, append=len(order))[run]
     starts = np.flatnonzero(fits & usable[order] & (offset % (window.step or window.length) == 0))
-    starts = starts[np.argsort(order[starts])]
-    if not len(starts):
-        return np.empty((0, window.length), np.intp)
-    return np.lib.stride_tricks.sliding_window_view(order, window.length)[starts]
+    return order, starts[np.argsort(order[starts])]
+
+
+def cut(window: Window, signals: Array, starts: NDArray[np.intp]) -> Array:
+    """The inputs for the windows of (time, channel) `signals`, made a few at a time to spare memory."""
+    parts = []
+    for some in np.array_split(starts, 1 + len(starts) * window.length * signals.shape[1] // AT_A_TIME):
+        raw = np.ascontiguousarray(signals[some[:, None] + np.arange(window.length)].mT)
+        parts.append(raw if window.features == "raw" else summarise(raw))
+    return np.concatenate(parts, dtype=np.float32)
 
 
 def width(channels: int) -> int:

@@ -7,10 +7,12 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
+from gradledger.errors import InputError
 from gradledger.jobfile import JobFile
 from gradledger.learning import windows
 from gradledger.learning.examples import count_units, input_shape, load_examples
-from gradledger.learning.settings import Window, resolve
+from gradledger.learning.settings import Settings, Window, resolve
+from tests.support.learning import make_spec
 
 TABLE = "Person,Age,Ward,Dose,Ill\n007,20,east,,yes\n7,60,WEST,2.5,no\n7,100,,10,yes\n"
 COLUMNS = {
@@ -95,7 +97,8 @@ def test_windows_never_cross_a_recording_a_label_or_a_gap(rows, step):
             if len(run) >= 4 and (len(run) - 4) % step == 0:
                 expected.append(run[-4:])
     window = Window(length=4, step=step, recording="r")
-    assert windows.find(window, [recordings], labels, usable).tolist() == sorted(expected)
+    order, starts = windows.find(window, [recordings], labels, usable)
+    assert [order[start : start + 4].tolist() for start in starts] == sorted(expected)
 
 
 @pytest.mark.parametrize("features", ["raw", "summary"])
@@ -108,12 +111,20 @@ def test_windows_have_the_shape_that_the_model_expects(features, channels):
     data = {"target": "y", "classes": [0, 1], "features": list(source), "range": [-1, 1], "window": window}
     settings = settings_of({**data, "person": "who"})
     # Both people call their recording 0.
-    examples = load_examples(
-        settings, {**source, "y": [1.0] * 40, "take": [0] * 40, "who": [1] * 20 + [2] * 20}
-    )
+    rows = {**source, "y": [1.0] * 40, "take": [0] * 40, "who": [1] * 20 + [2] * 20}
+    examples = load_examples(settings, rows)
     assert examples.rows.tolist() == [1, 9, 21, 29]
     assert examples.inputs.shape == (4, *input_shape(settings.columns))
     assert np.isfinite(examples.inputs).all()
+    assert len(load_examples(settings, rows, {"who": ["1", "2"]})) == 0
+
+
+@pytest.mark.parametrize("change", [{"features": None}, {"range": {}}, {"gaps": ["height"]}, {"classes": []}])
+def test_another_organisations_broken_settings_are_refused(change):
+    spec = make_spec({"data": COLUMNS})[0]
+    spec.settings["data"].update(change)
+    with pytest.raises(InputError, match="job job"):
+        Settings.of(spec)
 
 
 def test_reading_examples_and_mixing_need_no_torch():

@@ -160,3 +160,15 @@ def test_a_model_too_large_is_refused_before_it_is_allocated():
     data = {"target": "y", "classes": [0, 1], "features": ["x"], "range": [0, 1]}
     with pytest.raises(InputError, match="the limit is"):
         build_model(Settings.model_validate({"model": {"hidden": [8192] * 16}, "data": data}))
+
+
+@pytest.mark.parametrize("privacy", ["off", {}])
+def test_a_loss_that_raises_at_a_neighbours_weights_does_not_end_our_run(privacy):
+    model = nn.Sequential(nn.Linear(4, 8), nn.Linear(8, 8), nn.Linear(8, 1), nn.Sigmoid())
+    spec, weights = make_spec({"privacy": privacy}, model=model)
+    rows = Rows(TensorDataset(floats()[0], torch.ones(64, 1)))
+    learner = TorchLearner(spec, "org1", 64, model, nn.BCELoss(), rows)
+    absurd = np.random.default_rng(0).choice(np.float32([-1e30, 1e30]), len(weights))
+    assert (learner.gradient(absurd) is None) == (privacy == "off")
+    with pytest.raises(RuntimeError, match="between 0 and 1"):
+        learner.adapt(absurd, 1)

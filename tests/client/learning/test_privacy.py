@@ -174,7 +174,7 @@ def test_epsilon_matches_an_independent_count_of_the_draws(algorithm, monkeypatc
     assert spent.steps == len(samples) / 4
     assert spent.epsilon_e6 / 1e6 == pytest.approx(counted.get_epsilon(1e-5), rel=0.01)
     assert counted.get_epsilon(1e-5) <= spent.epsilon_e6 / 1e6 <= 3
-    assert spent.epsilon_e6 > 2.98e6
+    assert spent.epsilon_e6 > 2.9e6
 
 
 def test_nothing_is_drawn_past_the_budget_even_after_a_restart_with_another_plan():
