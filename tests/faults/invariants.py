@@ -144,6 +144,12 @@ def the_audit_passes(evidence):
     assert evidence.heads == {evidence.audit["head"]}
     verdicts = {job["name"]: job["release"]["verdict"] for job in evidence.audit["jobs"]}
     assert verdicts == dict.fromkeys(evidence.jobs, "recomputed")
+    assert not [
+        part
+        for job in evidence.audit["jobs"]
+        for part in job["organisations"].values()
+        if part["misstatements"]
+    ]
 
 
 def nothing_crashes(evidence):

@@ -7,16 +7,21 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
+from gradledger import job
+from gradledger.errors import InputError
 from gradledger.federation import server
 from gradledger.federation.directory import Directory
-from gradledger.federation.fetcher import Fetcher, Wanted
+from gradledger.federation.fetcher import Fetcher, NotServed, Wanted
 from gradledger.federation.store import INITIAL
 from gradledger.federation.wire import MAX_REQUEST_BYTES, REPLY, Request, Status
 from gradledger.serving import serve
 from gradledger.session import Session
 from tests.support.jobs import IdleJob
+from tests.support.networks import network_fixture
 
 TIMEOUT = 60
+
+embedded_network = network_fixture("embedded", scope="module")
 
 
 @pytest.fixture(scope="module")
@@ -88,3 +93,15 @@ def test_a_silent_connection_is_ended(connect, limit, tls):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(server, limit, 0.2)
         assert status_of(connect(tls), b"\x16") is None
+
+
+def test_a_mistyped_address_crashes_nobody(embedded_network, spec):
+    with (
+        Session(embedded_network.path, "org4", role="admin") as org4,
+        Session(embedded_network.path, "org2") as org2,
+    ):
+        job.set_address(org4, "127.0..1:9000")
+        with pytest.raises(InputError, match="serve --address"), serve(org4):
+            pass
+        with pytest.raises(NotServed), Fetcher(org2, Directory(org2), spec) as fetcher:
+            fetcher.fetch(Wanted(INITIAL, spec.initial), ["org4"], TIMEOUT, once=True)

@@ -91,8 +91,9 @@ class Closing:
 
     def _holds(self, release: Release) -> bool:
         if release not in self._checked:
-            obtained = all(map(self._obtain, release.finals))
-            self._checked[release] = obtained and self._compute(release.finals) == release
+            if not all(map(self._obtain, release.finals)):
+                return False  # Not remembered: the tensors may yet arrive.
+            self._checked[release] = self._compute(release.finals) == release
         return self._checked[release]
 
     def _compute(self, orgs: Sequence[str]) -> Release:

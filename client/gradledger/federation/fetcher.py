@@ -128,7 +128,7 @@ class Fetcher:
             link = self._links[org] if reused else self._connect(org, deadline)
             link.sendall(request.to_bytes() + b"\n")
             read_reply(link, wanted.digest, into, deadline)
-        except (OSError, InputError) as error:
+        except (OSError, UnicodeError, InputError) as error:  # A bad host name is a UnicodeError.
             if reused and time.monotonic() < deadline and not self._closed:  # It may have been idle too long.
                 self._hang_up(org)
                 return self._receive(org, wanted, into, deadline)

@@ -1,6 +1,7 @@
 """Collecting the neighbours' tensors for one phase."""
 
 import logging
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -64,14 +65,18 @@ class Gatherer:
     def _receive(self, manifest: Manifest) -> dict[str, Vector] | BadTensors:
         org, vectors = manifest.org, {}
         # Half a deadline leaves us time to commit before the others give up on us in turn.
-        seconds = self._attendance.deadline / 2
+        end = time.monotonic() + self._attendance.deadline / 2
         try:
             for name in sorted(manifest.tensors.keys() & {MODEL, gradient_for(self._org)}):
                 if (org, name) not in self._buffers:
                     self._buffers[org, name] = self._fetcher.buffer()
                 wanted = Wanted(manifest.slot, manifest.tensors[name], name)
                 payload = self._fetcher.fetch(
-                    wanted, [org], seconds, self._buffers[org, name], once=org in self._unreachable
+                    wanted,
+                    [org],
+                    end - time.monotonic(),
+                    self._buffers[org, name],
+                    once=org in self._unreachable,
                 )
                 vectors[name] = self._fetcher.layout.vector(payload)
         except NotServed as failure:

@@ -71,9 +71,9 @@ class TensorServer:
         try:
             family = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[0][0]
             self._listener = socket.create_server(address, family=family)
-        except OSError as error:
+        except (OSError, UnicodeError) as error:
             raise InputError(
-                f"cannot serve tensors at {address[0]}:{address[1]}: {error.strerror}. "
+                f"cannot serve tensors at {address[0]}:{address[1]}: {error}. "
                 "Free that port, or name another with `gradledger serve --address`"
             ) from None
 
