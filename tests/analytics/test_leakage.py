@@ -207,3 +207,23 @@ def test_coupled_sensor_features():
 def test_refusals(frame, options, message):
     with pytest.raises(InputError, match=message):
         find_leaks(train=frame, target="y", **options)
+
+
+@pytest.mark.parametrize("kind", ["class", "number"])
+def test_a_copy_with_gaps_is_found_alone(kind):
+    frame, random = honest(kind=kind), np.random.default_rng(1)
+    copy = frame["y"].cast(pl.Float64).set(pl.Series(random.random(frame.height) < 0.6), None)
+    assert blamed(frame.with_columns(copy=copy), "y") == {"copy"}
+
+
+def test_survey_answers_that_match_by_chance_are_no_sure_duplicates():
+    def survey(random, rows, questions, noise):
+        answers = 3 + random.normal(size=(rows, 1)) + random.normal(0, noise, (rows, questions))
+        return pl.DataFrame(answers.round().clip(1, 5), orient="row")
+
+    for seed in range(10):
+        random = np.random.default_rng(seed)
+        assert not find_leaks(train=survey(random, 150, 8, 0.5), test=survey(random, 75, 8, 0.5))["leaks"]
+    train = survey(random, 500, 20, 1)
+    (found,) = find_leaks(train=train, test=pl.concat([survey(random, 200, 20, 1), train[:4]]))["leaks"]
+    assert found["kind"] == "duplicates"

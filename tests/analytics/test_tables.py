@@ -231,3 +231,13 @@ def test_any_text_is_a_table_or_a_clear_refusal(tmp_path_factory, text):
         assert str(error).startswith(f"cannot read {path}: ")
     else:
         assert table.frame.height == len(table.rows) > 0
+
+
+def test_a_workbooks_error_cells_get_a_note(tmp_path, caplog):
+    with xlsxwriter.Workbook(tmp_path / "book.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_column(0, 0, ["x", 1, 2])
+        sheet.write_column(0, 1, ["ratio", 0.5])
+        sheet.write_formula(2, 1, "=1/0", value="#DIV/0!")
+    assert load_table(tmp_path / "book.xlsx").frame.rows() == [(1, 0.5), (2, None)]
+    assert "read as empty cells; the workbook has 1" in caplog.text

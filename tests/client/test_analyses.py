@@ -105,3 +105,14 @@ def test_bad_input_gets_one_line(readings, tmp_path, command, message):
     (tmp_path / "short.csv").write_text("person,marker\np1,1\n")
     result = run(*command.split(), status=2, cwd=tmp_path)
     assert message in result.stderr and result.stderr.count("\n") == 1 and not result.stdout
+
+
+def test_cluster_leaves_out_an_id(loans, caplog):
+    with_id = loans.with_columns(CustomerID=np.random.default_rng(0).permutation(90_000)[:300])
+    assert cluster(with_id, 2) == cluster(loans, 2)
+    assert "'CustomerID'" in caplog.text
+
+
+def test_complete_notes_a_repeated_index(readings, caplog):
+    complete(pl.concat([readings, readings[:2]]), 1, readings.drop("level"))
+    assert "2 rows repeat an earlier row's index" in caplog.text

@@ -32,7 +32,9 @@ def column_findings(
         exact = 0.9 if is_label else EXACT if near_exact < many else 0.999
         if target.effective_size >= 20 and strength >= exact:
             found[name] = _alone(column, strength, target, sure=True)
-        elif finding := _by_placeholder(column, strength, target, witnesses):
+        elif finding := (
+            _where_filled(column, strength, target) or _by_placeholder(column, strength, target, witnesses)
+        ):
             found[name] = finding
         elif worth_testing(strength, target):
             origin = witnesses.origin(column, strength, {name, *found})
@@ -51,6 +53,18 @@ def column_findings(
 def _alone(column: Column, strength: float, target: Target, *, sure: bool, reason: str = "") -> Finding:
     evidence = f"{column.name} alone explains {percent(strength)} of {target.column.name}{reason}"
     return Finding([column.name], "single", sure, evidence, strength, column)
+
+
+def _where_filled(column: Column, strength: float, target: Target) -> Finding | None:
+    """A copy of the target with gaps, which hold its score down."""
+    rows = ~column.empty
+    if rows.all() or strength < rows.mean() / 2:
+        return None
+    part, known = column.take(rows), target.take(rows)
+    if known.effective_size < 40 or _is_identifier(part, known) or (strength := score(part, known)) < 0.99:
+        return None
+    reason = f" in the {known.size:,} rows where it has a value"
+    return _alone(column, strength, target, sure=True, reason=reason)
 
 
 def _is_identifier(column: Column, target: Target) -> bool:

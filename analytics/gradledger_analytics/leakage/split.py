@@ -12,8 +12,10 @@ from gradledger_analytics.errors import InputError
 from gradledger_analytics.leakage.data import Column, as_columns
 from gradledger_analytics.leakage.findings import Finding, percent
 from gradledger_analytics.tables import find_column, name_key
+from gradledger_analytics.tables.table import names_an_id
 
 PROBES = 2_000
+FEW_VALUES = 12
 NEAR = 0.3  # Of the distance to the third nearest training row.
 _PERSON = (
     "account|athlete|borrower|client|customer|cust|driver|employee|household|individual|member|participant"
@@ -57,7 +59,7 @@ def _shared_groups(both: pl.DataFrame, cut: int, declared: Sequence[str]) -> Ite
     for cells in both:
         key = name_key(cells.name).replace(".", "").replace("-", "")
         is_person = re.fullmatch(f"({_PERSON})({_KEY})?|id({_PERSON})", key)
-        is_key = re.search(r"(?i:(^|[\W_])id$|^(group|recording|session)$)|[a-z]I[dD]$", cells.name)
+        is_key = names_an_id(cells.name) or key in ("group", "recording", "session")
         if cells.name not in declared:
             if not (is_person or is_key) or cells.dtype.is_float() or cells.n_unique() < 5:
                 continue
@@ -93,7 +95,11 @@ def _shared_rows(columns: Sequence[Column], cut: int) -> Iterator[Finding]:
     tested, count = len(copied), int(copied.sum())
     # Rows of a few common values match by chance. The factor allows for related columns.
     surprise = sum(np.log(len(hashes) / column.groups[1])[column.groups[0][cut:]] for column in columns)
-    telling = int((copied & (surprise > 1.5 * math.log(cut * tested))).sum())
+    rare = cut + np.flatnonzero(copied & (surprise > 1.5 * math.log(cut * tested)))
+    if all(column.distinct <= FEW_VALUES for column in columns):
+        # Closely related answers, as in a survey, crowd into few patterns, which then match by chance.
+        rare = np.array([row for row in rare[:20] if not _has_variant(columns, row, cut)])
+    telling = len(rare)
     repeated = int(hashes[:cut].is_duplicated().sum())
     unusual = _beyond_chance(count, tested, repeated, cut)
     if telling or unusual or count / tested > 1.5 * repeated / cut:
@@ -119,6 +125,12 @@ def _shared_rows(columns: Sequence[Column], cut: int) -> Iterator[Finding]:
             )
             yield Finding(names, "near-copies", True, evidence)
             return
+
+
+def _has_variant(columns: Sequence[Column], row: int, cut: int) -> bool:
+    """Whether some training row differs from this one in a single column."""
+    differences = sum(column.groups[0][:cut] != column.groups[0][row] for column in columns)
+    return bool(np.any(differences == 1))
 
 
 def _coordinates(columns: Sequence[Column]) -> Floats:

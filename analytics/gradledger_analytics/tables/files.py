@@ -66,7 +66,8 @@ def sheet_grid(data: bytes, sheet: str | None) -> pl.DataFrame:
     import fastexcel
 
     try:
-        _check_size(sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist()))
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        _check_size(sum(member.file_size for member in archive.infolist()))
         book = fastexcel.read_excel(data)
         if sheet is not None and sheet not in book.sheet_names:
             raise InputError(f"it has no sheet {sheet!r}, only {', '.join(map(repr, book.sheet_names))}")
@@ -82,7 +83,8 @@ def sheet_grid(data: bytes, sheet: str | None) -> pl.DataFrame:
         # The library rounds a number that it turns into text, so numbers come from a second reading.
         exact = pl.DataFrame(book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float"))
         shown = pl.DataFrame(cells)
-    except (zipfile.BadZipFile, fastexcel.FastExcelError):
+        _note_error_cells(archive)
+    except (zipfile.BadZipFile, zlib.error, fastexcel.FastExcelError):
         raise InputError("it is not a readable xlsx workbook; save it again as xlsx or CSV") from None
     return shown.select(
         pl.when(text.cast(pl.Float64, strict=False) != numbers)
@@ -91,6 +93,13 @@ def sheet_grid(data: bytes, sheet: str | None) -> pl.DataFrame:
         .alias(text.name)
         for text, numbers in zip(shown, exact, strict=True)
     )
+
+
+def _note_error_cells(workbook: zipfile.ZipFile) -> None:
+    """The library reads a cell such as #DIV/0! as empty, and lists them only through pyarrow."""
+    sheets = (name for name in workbook.namelist() if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name))
+    if count := sum(workbook.read(name).count(b' t="e"') for name in sheets):
+        log.warning("note: errors such as #DIV/0! are read as empty cells; the workbook has %d", count)
 
 
 def text_grid(data: bytes) -> tuple[pl.DataFrame, str]:

@@ -23,6 +23,11 @@ def name_key(name: str) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def names_an_id(name: str) -> bool:
+    """Such as `id`, `customer_id` or `CustomerID`, but not `acid`."""
+    return bool(re.search(r"(?i:(^|[\W_])id$)|[a-z]I[dD]$", name))
+
+
 def find_column(columns: Sequence[str], name: str) -> str | None:
     """The column that `name` means, whatever its case and spaces."""
     if name in columns:

@@ -11,6 +11,7 @@ from gradledger.analyses.plot_files import check_plot_path
 from gradledger.queries import run_query
 from gradledger_analytics.errors import InputError
 from gradledger_analytics.tables import Table, TableSource, load_table
+from gradledger_analytics.tables.table import names_an_id
 
 if TYPE_CHECKING:
     from gradledger.session import Session
@@ -67,14 +68,16 @@ def cluster(
 
 def _measurements(table: Table, skipped: set[str]) -> list[str]:
     names = [cells.name for cells in table.frame if cells.count() and table.holds_numbers(cells.name)]
-    measured = [name for name in names if not _counts_rows(table.frame[name])] or names
+    measured = [name for name in names if not _labels_rows(table.frame[name])] or names
     if left_out := [name for name in table.frame.columns if name not in {*measured, *skipped}]:
-        log.warning("note: left out as text, dates or row numbers: %s", ", ".join(map(repr, left_out)))
+        log.warning("note: left out as text, dates, ids or row numbers: %s", ", ".join(map(repr, left_out)))
     return measured
 
 
-def _counts_rows(cells: pl.Series) -> bool:
-    return cells.dtype.is_integer() and len(cells) >= 10 and cells[0] in (0, 1) and (cells.diff() == 1).all()
+def _labels_rows(cells: pl.Series) -> bool:
+    if not cells.dtype.is_integer():
+        return False
+    return names_an_id(cells.name) or (len(cells) >= 10 and cells[0] in (0, 1) and (cells.diff() == 1).all())
 
 
 def _order(table: Table, time: str | None, series: str | None) -> pl.DataFrame:

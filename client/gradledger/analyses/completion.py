@@ -50,6 +50,8 @@ def complete(
         wanted.append(others.filter(~observed) if at is None else others)
         seen = others.is_in(cells[-1].unique().implode())
         asked.require(seen, asked.column(name), f"has no observed cell in {table.name}; leave that row out")
+    if cells and (repeats := len(cells[0]) - pl.DataFrame(cells).hash_rows().n_unique()):
+        log.warning("note: %d rows repeat an earlier row's index, and count as further readings", repeats)
     cells.append(pl.Series(value, values).filter(observed))
     tables = {"cells": pl.DataFrame(cells), "at": pl.DataFrame(wanted)}
     result = run_query("complete", tables, {"rank": rank, "seed": seed}, session=session, record=record)
