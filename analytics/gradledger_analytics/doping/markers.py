@@ -28,7 +28,7 @@ class Marker:
 
 _HAEMOGLOBIN = "(?:ha?e?moglobine?|hgb|hb)"
 _MEAN_CELL = "mean(?:cell|corpuscular)"
-_RETICULOCYTES = "reticulocytes?|retics?|reti|ret"
+_RETICULOCYTES = "reti[ck]ulo[cz]yte[ns]?|retics?|reti|ret"
 _CONCENTRATION = {"g/dL": 1, "g/L": 0.1, "mmol/L": 1.611, "g%": 1}
 
 RETP = Marker(
@@ -38,7 +38,7 @@ HGB = Marker("HGB", _HAEMOGLOBIN, _CONCENTRATION, low=3, high=26)
 HCT = Marker("HCT", "ha?e?mato[ck]rite?|hct|hkt|pcv", {"%": 1, "L/L": 100, "fraction": 100}, low=10, high=80)
 RBC = Marker(
     "RBC",
-    "(?:red(?:blood)?cells?|erythrocytes?|rbc)(?:count)?",
+    "(?:red(?:blood)?cells?|erythro[cz]yte[ns]?|rbc)(?:count)?",
     {"10^6/uL": 1, "10^12/L": 1, "T/L": 1, "M/uL": 1, "/pL": 1},
     low=1,
     high=10,
@@ -64,6 +64,7 @@ _SAME_UNIT = {
     "percent|percentage|pct": "%",
     "permil+e?|promille|‰": "permille",
     "ratio": "fraction",
+    "^pgcell$": "pg",
     "^gm": "g",
     "100ml": "dl",
     "mm3|cumm|mcl": "ul",

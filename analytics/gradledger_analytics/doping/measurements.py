@@ -1,11 +1,14 @@
 """A table's marker columns in the scores' own units. Nothing is clamped or guessed."""
 
+import re
 from collections.abc import Mapping
+from itertools import pairwise
 
 import numpy as np
+import polars as pl
 
 from gradledger_analytics.arrays import Floats
-from gradledger_analytics.doping.markers import MARKERS, RETC, RETP, Marker, read_header
+from gradledger_analytics.doping.markers import MARKERS, RETC, RETP, Marker, read_header, spelling
 from gradledger_analytics.errors import InputError
 from gradledger_analytics.tables import Table
 
@@ -45,9 +48,24 @@ def _marker_columns(table: Table, declared: Mapping[str, str]) -> dict[str, tupl
             first = found[marker.name][1]
             raise InputError(f"{table.name} has {marker.name} twice, as {first!r} and {column!r}; keep one")
         if not (marker is RETC and has_percentage):
+            written = written or _unit_beside(table, column, marker)
             unit = _unit(marker, written, options.get(marker.name), f"{table.name}, column {column!r}")
             found[marker.name] = marker, column, unit
     return found
+
+
+def _unit_beside(table: Table, column: str, marker: Marker) -> str:
+    """What a column such as "HGB unit" says, or a plain "Unit" right after the marker's."""
+    for before, name in pairwise(["", *table.frame.columns]):
+        named = re.fullmatch(r"(.*?)(?:units?|uom|einheit)\d*", spelling(name))
+        if named and (named[1] == spelling(column) if named[1] else before == column):
+            cells = table.frame[name].cast(pl.String)
+            units = cells.drop_nulls().unique(maintain_order=True)
+            alike = [unit for unit in units if marker.find_unit(unit) == marker.find_unit(units[0])]
+            problem = "differs from the unit above it; convert the column to one unit"
+            table.require(cells.is_null() | cells.is_in(alike), name, problem)
+            return str(units[0]) if len(units) else ""
+    return ""
 
 
 def _unit(marker: Marker, written: str, option: str | None, place: str) -> str:

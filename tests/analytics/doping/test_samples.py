@@ -40,6 +40,9 @@ def from_text(tmp_path, text, layout=None, **options):
         ("MCH", "Mean cell haemoglobin (fmol)", 31.1 / 16.11),
         ("MCHC", "Mean Corpuscular Hemoglobin Concentration (g/L)", 338),
         ("MCV", "MCV(fL)", 92.1),
+        ("MCH", "MCH (pg/cell)", 31.1),
+        ("RBC", "Erythrozyten [/pl]", 4.69),
+        ("RETP", "Retikulozyten [‰]", 4.8),
     ],
 )
 def test_a_header_gives_the_marker_and_its_unit(marker, header, value):
@@ -134,3 +137,10 @@ def test_an_ambiguous_date_needs_an_option(tmp_path):
 def test_a_history_that_is_unclear_is_refused(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         from_text(tmp_path, text)
+
+
+def test_a_unit_may_stand_in_a_column_of_its_own():
+    read = markers({"Hb unit": ["mmol/L"], "Hb": [14.6 / 1.611], "RET": [4.8], "Unit": ["‰"]})
+    assert (read["HGB"], read["RETP"]) == pytest.approx((14.6, 0.48))
+    with pytest.raises(InputError, match="row 2, column 'Units': 'g/dL' differs from the unit above"):
+        markers({"Hb": [9.1, 14.6], "Units": ["mmol/L", "g/dL"]})
