@@ -134,8 +134,12 @@ class Contract:
 
 def describe_invalid(error: ValidationError) -> str:
     """One line that names each bad field and never repeats its value."""
+    plainer = {"extra_forbidden": "no such field; check its spelling and its place"}
     problems = (
-        (".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, "))
+        (
+            ".".join(map(str, problem["loc"])),
+            plainer.get(problem["type"], problem["msg"].removeprefix("Value error, ")),
+        )
         for problem in error.errors()[:3]
     )
     return "; ".join(f"{place}: {message}" if place else message for place, message in problems)

@@ -48,12 +48,15 @@ def explain(error: grpc.RpcError, address: str, org: str, tx_id: str = "") -> Ga
         advice = "is the network up?" if "refused" in cause else "check its address and certificate"
         return Unavailable(f"cannot reach the peer at {address}: {advice} ({cause})", tx_id, details)
 
-    said = "".join(f"; {detail.address} ({detail.org}): {detail.message}" for detail in relayed)
+    news = [detail for detail in relayed if detail.address != address or detail.message not in summary]
+    said = "".join(f"; {detail.address} ({detail.org}): {detail.message}" for detail in news)
     message = f"{address}: {summary.removesuffix(', see attached details for more info')}{said}"
     if _BUSY.search(message):
         return Busy(message, tx_id, details)
     if _OUTAGE.search(message) or error.code() not in _VERDICTS:
         return Unavailable(message, tx_id, details)
+    if "access denied" in message:
+        message += "; ask your admin whether this identity has expired, is revoked or lacks the role"
     return Rejected(message, tx_id, details)
 
 

@@ -1,8 +1,20 @@
-"""Files that are whole or absent after a crash."""
+"""Files that are read up to a limit, and are whole or absent after a crash."""
 
 import os
 import tempfile
 from pathlib import Path
+
+
+def read_limited(path: Path, limit: int, refusal: type[Exception]) -> bytes:
+    """The whole file. Raises the caller's own `refusal` if it is unreadable or too large."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise refusal(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > limit:
+        raise refusal(f"{path} is larger than the limit of {limit // 1024:,} KiB")
+    return data
 
 
 def write_atomically(path: Path, data: bytes | memoryview, *, mode: int = 0o644) -> None:

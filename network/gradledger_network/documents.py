@@ -8,6 +8,7 @@ import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from gradledger_chaincode.contract import describe_invalid
+from gradledger_gateway.files import read_limited
 from gradledger_network.errors import InputError
 from gradledger_network.topology import check_version
 
@@ -21,13 +22,17 @@ Document = TypeVar("Document")
 def load_yaml(path: Path, limit: int = MAX_YAML_BYTES) -> Any:
     """Refuses aliases, which can expand without bound, and repeated keys, of which YAML would hide one."""
     try:
-        return yaml.load(read_limited(path, limit), _StrictLoader)
+        return yaml.load(read_limited(path, limit, InputError), _StrictLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        advice = "check the indentation, brackets and quotes"
+        raise InputError(f"{path} is not valid YAML: {line}{error.problem}; {advice}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
 def read_json(path: Path, kind: type[Document], description: str) -> Document:
-    data = read_limited(path, MAX_JSON_BYTES)
+    data = read_limited(path, MAX_JSON_BYTES, InputError)
     try:
         check_version(json.loads(data)["version"], path)
         return TypeAdapter(kind).validate_json(data)
@@ -35,17 +40,6 @@ def read_json(path: Path, kind: type[Document], description: str) -> Document:
         raise InputError(f"{path} is not {description}: {describe_invalid(error)}") from None
     except (ValueError, KeyError, TypeError, RecursionError):
         raise InputError(f"{path} is not {description}") from None
-
-
-def read_limited(path: Path, limit: int) -> bytes:
-    try:
-        with path.open("rb") as file:
-            data = file.read(limit + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > limit:
-        raise InputError(f"{path} is larger than the limit of {limit // 1024} KiB")
-    return data
 
 
 class _StrictLoader(yaml.SafeLoader):

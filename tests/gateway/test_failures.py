@@ -192,3 +192,9 @@ def test_a_network_that_is_down_is_unavailable(folder):
 def test_reading_blocks_does_not_load_grpc():
     check = "import sys, gradledger_gateway.blocks; from gradledger_gateway import Identity, Rejected; "
     subprocess.run([sys.executable, "-c", check + "assert 'grpc' not in sys.modules"], check=True)
+
+
+def test_a_denied_identity_is_told_what_to_do(peer, contract):
+    peer.script["Evaluate"] = [(Code.FAILED_PRECONDITION, "error validating proposal: access denied")]
+    with pytest.raises(Rejected, match="access denied; ask your admin whether this identity has expired"):
+        contract.evaluate("f")

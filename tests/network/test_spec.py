@@ -50,7 +50,8 @@ def test_hosts_may_share_port_numbers():
     [
         ("", "valid dictionary"),
         ("organisations: [", "not valid YAML"),
-        ("organizations: [a]", "organizations: Extra inputs"),
+        ("organisations:\n  - a\n - b", "not valid YAML: line 3: .*check the indentation"),
+        ("organizations: [a]", "organizations: no such field"),
         ("organisations: [../a]", "organisations.0.name"),
         ("organisations: [a, A]", "a is given 2 times"),
         ("organisations: [auditor]", "auditor is given 2 times"),

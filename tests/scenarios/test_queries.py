@@ -54,6 +54,12 @@ def test_the_peers_refusal_reaches_the_user(session):
         cluster(leaky(20, 2), 30, session=session)
 
 
+def test_a_query_on_a_file_needs_no_identity(embedded_network, tmp_path):
+    leaky(200, 3).write_csv(tmp_path / "table.csv")
+    result = run_json("--dir", embedded_network.path, "leak", tmp_path / "table.csv", "--target", "y")
+    assert result["leaks"][0]["columns"] == ["x0", "x1"]
+
+
 def test_the_command_records_a_finding_that_verifies(embedded_network, tmp_path):
     leaky(200, 3).write_csv(tmp_path / "table.csv")
     where = ("--dir", embedded_network.path, "--as", "org3")

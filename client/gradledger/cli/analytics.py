@@ -25,7 +25,7 @@ def query_session(
         return nullcontext()
     from gradledger.session import Session
 
-    return Session(dir, who, channel=channel)
+    return Session(dir, who, channel=channel, anyone=not needed)
 
 
 def show_result(result: Mapping[str, Any], as_json: bool, text: Callable[[], str]) -> None:

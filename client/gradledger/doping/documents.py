@@ -6,7 +6,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from gradledger_analytics.errors import InputError
-from gradledger_gateway.files import write_atomically
+from gradledger_gateway.files import read_limited, write_atomically
 
 MAX_BYTES = 16 << 20
 
@@ -17,7 +17,7 @@ def read_document(kind: type[Document], source: Document | str | Path) -> Docume
     if isinstance(source, BaseModel):
         return source
     try:
-        return kind.model_validate_json(read_limited(Path(source)))
+        return kind.model_validate_json(read_limited(Path(source), MAX_BYTES, InputError))
     except ValidationError as error:
         from gradledger_chaincode.contract import describe_invalid
 
@@ -27,14 +27,3 @@ def read_document(kind: type[Document], source: Document | str | Path) -> Docume
 
 def write_document(document: BaseModel, path: str | Path) -> None:
     write_atomically(Path(path), document.model_dump_json().encode() + b"\n", mode=0o600)
-
-
-def read_limited(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {str(error.strerror).lower()}") from None
-    if len(data) > MAX_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB")
-    return data
