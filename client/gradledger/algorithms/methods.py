@@ -36,9 +36,11 @@ class Consensus:
         self.neighbours = spec.graph[org]
         self.learner = learner
         self.mixer = Mixer(org, mixing_weights(spec, self.settings.mixing, org, rows), self.settings.mixing)
-        # What the bounds are measured against. Each round sets them anew, so they need no saving.
-        self.stride = self.gradient_size = 0.0
-        self.has_rows = rows[org] > 0
+        # What the bounds are measured against. After a restart one round sets them again.
+        # The stride is the longest so far: were it to shrink as training settles, a model at its own
+        # optimum would shut its neighbours out. With no rows there is nothing to do but follow.
+        self.stride = 0.0 if rows[org] else math.inf
+        self.gradient_size = 0.0
 
     @staticmethod
     def gradients_per_round(local_steps: int, neighbours: int) -> int:
@@ -50,12 +52,14 @@ class Consensus:
 
     def step(self, node: Node, inbox: Inbox) -> Outbox:
         self.combine(node, inbox)
-        self.stride = self.learner.adapt(node.weights, node.round)
+        self.moved(self.learner.adapt(node.weights, node.round))
         return Outbox(node.weights)
 
     def combine(self, node: Node, inbox: Inbox) -> set[str]:
-        # With no rows there is no stride to measure by, and nothing to do but follow.
-        return self.mixer.combine(node.weights, inbox.models, self.stride if self.has_rows else math.inf)
+        return self.mixer.combine(node.weights, inbox.models, self.stride)
+
+    def moved(self, distance: float) -> None:
+        self.stride = max(self.stride, distance)
 
     def finish(self, node: Node, inbox: Inbox) -> Vector:
         self.combine(node, inbox)
@@ -92,8 +96,8 @@ class GradientExchange(Consensus):
 
     def update(self, node: Node, inbox: Inbox) -> Outbox:
         # Each gradient counts as one local step, up to two: more, all from one point, would overshoot.
-        self.stride = self.descend(node, inbox.gradients, min(len(inbox.gradients), 2))
-        self.stride += self.learner.adapt(node.weights, node.round)
+        descent = self.descend(node, inbox.gradients, min(len(inbox.gradients), 2))
+        self.moved(descent + self.learner.adapt(node.weights, node.round))
         return Outbox(node.weights)
 
     def descend(self, node: Node, gradients: Mapping[str, Vector], scale: float) -> float:
@@ -113,7 +117,7 @@ class Diffusion(GradientExchange):
         if (own := self.learner.gradient(node.weights)) is not None:
             gradients[self.mixer.org] = own
             self.gradient_size = max(self.gradient_size, vectors.length(own))
-        self.stride = self.descend(node, gradients, 1)
+        self.moved(self.descend(node, gradients, 1))
         return Outbox(node.weights)
 
 

@@ -20,7 +20,7 @@ class Mixer:
     def combine(self, own: Vector, models: Mapping[str, Vector], stride: float) -> set[str]:
         """own ← own + e · Σ a_ki (W_i − own). Returns the senders that were not held back.
 
-        `stride` is how far the organisation's own last round of training moved its model.
+        `stride` is the furthest that a round of the organisation's own training has moved its model.
         """
         mixing = self._mixing
         shares = self._shares([self.org, *models])
@@ -77,4 +77,4 @@ def _trust(size: float, radius: float) -> float:
     """1 within the radius. Beyond it the pull, trust · size, falls: an absurd update does next to nothing."""
     if not math.isfinite(size):
         return 0
-    return 1 if size <= radius else (radius / size) ** 2
+    return 1 if size <= radius else (radius / size) ** 3

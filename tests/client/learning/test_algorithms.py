@@ -5,6 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import torch
 from torch import nn
 
 from gradledger.algorithms import make_algorithm
@@ -47,7 +48,8 @@ class Quadratic:
         return self.descend(weights, self.gradient(weights), round)
 
 
-def spec_of(**job):
+def spec_of(seed=0, **job):
+    torch.manual_seed(seed)
     return make_spec({"privacy": "off", **job}, model=nn.Linear(2, 1).double())
 
 
@@ -158,15 +160,23 @@ def test_the_bound_stops_a_scaled_update_and_spares_honest_ones(algorithm, graph
     assert np.abs(finals(options=attack, **job)[0][:3] - TARGETS[:3].mean(0)).max() < 1
 
 
-def test_a_silent_neighbours_last_gradient_fades():
+@pytest.mark.parametrize("seed", range(12))
+def test_a_silent_neighbours_last_gradient_fades_and_the_rest_stay_together(seed):
     silence = {
         "tamper": lambda org, round, vector: None if org == "org4" and 2 < round <= 99 else vector.copy()
     }
     absence = {"tamper": lambda org, round, vector: None if org == "org4" and round <= 99 else vector.copy()}
-    job = {"algorithm": "gradient-momentum", "rounds": 99}
+    job = {"algorithm": "gradient-momentum", "rounds": 99, "seed": seed}
     np.testing.assert_allclose(
         finals(options=silence, **job)[0][:3], finals(options=absence, **job)[0][:3], atol=1e-3
     )
+
+
+@pytest.mark.parametrize("algorithm", ["consensus", "gradient-exchange"])
+def test_a_model_that_settled_while_alone_follows_its_neighbour_again(algorithm):
+    cut = {"tamper": lambda org, round, vector: None if round < 100 else vector.copy()}
+    job = {"algorithm": algorithm, "rounds": 200, "topology": PATH}
+    np.testing.assert_allclose(finals(options=cut, **job)[0], finals(**job)[0], atol=1e-3)
 
 
 @pytest.mark.parametrize(("models", "expected"), [([5, 6], 5), ([5, -500], 1), ([2], 2), ([], 1)])
