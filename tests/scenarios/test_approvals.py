@@ -4,11 +4,14 @@ import secrets
 
 import pytest
 
-from benchmarks.idle_job import propose_idle_job
+from benchmarks.idle_job import IdleLearner, propose_idle_job
 from gradledger import datasets, job
+from gradledger.algorithms import make_algorithm
 from gradledger.errors import InputError
+from gradledger.federation.participant import Participant
 from gradledger.session import Session
 from gradledger.simulation.run import simulate
+from tests.support.jobs import IdleJob
 
 
 @pytest.fixture
@@ -41,6 +44,23 @@ def test_a_simulation_cannot_bypass_a_registered_data_set(admin, tmp_path):
     terms = {"name": name, "privacy": "off", "data": {"target": "label", "classes": [0, 1], "range": [0, 1]}}
     with pytest.raises(InputError, match=f"org1's data set {name}"):
         simulate(terms, files, files["org2"], dir=admin.folder.path)
+
+
+def test_a_new_version_neither_poses_as_the_loaded_one_nor_escapes_its_terms(admin, tmp_path):
+    with (
+        IdleJob(admin.folder, participants=["org1", "org2"]) as idle,
+        Session(admin.folder.path, "org1") as own,
+    ):
+        idle.start("org2")
+        with Participant(own, idle.name) as participant:
+            learner = IdleLearner()
+            algorithm = make_algorithm(idle.spec, "org1", participant.rows, learner)
+            for _ in participant.rounds(algorithm, learner):
+                datasets.register(admin, idle.name, new_table(tmp_path), allow_privacy_off=False)
+            participant.release(learner)
+        assert [manifest["dataset_version"] for manifest in idle.manifests("org1")] == [1] * 4
+        with pytest.raises(InputError, match="no longer allows"):
+            Participant(own, idle.name)
 
 
 def test_settings_that_nobody_can_run_are_not_approved(admin, tmp_path):

@@ -2,14 +2,18 @@
 
 import base64
 import json
+import time
 
 import pytest
 
 from gradledger.errors import GradledgerError
+from gradledger.federation.attendance import Attendance
 from gradledger.federation.directory import Directory
 from gradledger.federation.fetcher import Fetcher, NotServed, Wanted
 from gradledger.federation.store import INITIAL
+from gradledger.federation.view import JobView
 from gradledger.federation.wire import Status
+from gradledger.records import read_status
 from gradledger.serving import serve
 from gradledger.session import Session
 from gradledger.update_keys import current_signer
@@ -37,6 +41,27 @@ def org1(network):
 def outsider(tmp_path):
     """Calls itself org1, under a CA of its own."""
     return NetworkFolder.create(tmp_path / "other", default_spec()).credentials("org1")
+
+
+def test_a_neighbour_that_jumps_ahead_cannot_use_up_our_deadline(embedded_network):
+    spec = IdleJob(embedded_network).spec
+
+    def commit(org, round):
+        with Session(embedded_network.path, org) as session:
+            session.contract("learning").submit(
+                "submit_update", signed(session, spec, round=round).to_bytes()
+            )
+        view.catch_up()
+
+    with (
+        Session(embedded_network.path, "org3") as observer,
+        JobView(observer.channel, read_status(observer, spec.name).job) as view,
+    ):
+        commit("org1", 1)
+        commit("org2", 1)
+        still_blocked = time.monotonic()
+        commit("org4", 3)
+        assert still_blocked <= Attendance(view, "org3")._ready_since("org1", ()) <= time.monotonic()
 
 
 def test_forged_and_replayed_updates(network, org1):

@@ -63,11 +63,19 @@ class Participant:
         require_current(session, self.dataset)
         if source:
             self.dataset.require_match(source)
+        terms = registered(session, self.dataset.name)
+        if self.spec.privacy is None and not terms.allows_privacy_off:
+            raise InputError(
+                f"{job} has privacy off, which {self.dataset.name} no longer allows: withdraw from the job, "
+                "or run `gradledger data register --allow-privacy-off`"
+            )
+        started_on = self.dataset.current()
+        self._content = started_on.content
         self._store = Store(session.job_dir(job))
         self._directory = Directory(session)
         self._fetcher = Fetcher(session, self._directory, self.spec)
         self.layout = self._fetcher.layout
-        self._dataset_version = 0
+        self._dataset_version = min(started_on.version, terms.version)
         self._excluded: Excluded = {}
 
     def __enter__(self) -> Self:
@@ -175,7 +183,8 @@ class Participant:
 
     def _honour_consent(self, learner: Learner) -> None:
         current = self.dataset.current()
-        if current.version != self._dataset_version:
+        # A version with other content is not the one that this run loaded.
+        if current.version != self._dataset_version and current.content == self._content:
             # The admin stores a version before committing it, and a manifest names only committed ones.
             self._dataset_version = min(current.version, registered(self._session, self.dataset.name).version)
         if current.excluded != self._excluded:

@@ -109,6 +109,10 @@ class JobView:
         if len(recent) > RECENT_ROUNDS * self.spec.phases:
             del recent[min(recent)]
         if position > self.latest[slot.org]:
+            # Those who waited for this update get their full deadline, however far ahead it jumps.
+            for org in self.spec.graph[slot.org]:
+                if self.latest[slot.org] < self.latest[org] <= position:
+                    self.seen_at[org] = time.monotonic()
             self.latest[slot.org], self.seen_at[slot.org] = position, time.monotonic()
         if slot == self.spec.final_slot(slot.org):
             block_hash = header_hash(block.header).hex()
