@@ -131,7 +131,8 @@ def _describe(job: JobSummary) -> list[str]:
     for org, part in job.organisations.items():
         lines.append(f"  {org}: {_contribution(part)}; {job.share_of(org)}")
         lines += [
-            f"    data set {data.name} version {data.version}, {data.fingerprint}, for: {data.purpose}"
+            f"    data set {data.name} version {data.version}, {data.fingerprint}"
+            + (f", for: {data.purpose}" if data.purpose else "")
             for data in part.datasets
         ]
     return lines + [f"  {line}" for line in job.describe_misstatements()]

@@ -114,7 +114,7 @@ def _convolve(
 
 def sigmoid(log_odds: Activations) -> NDArray[Any]:
     with np.errstate(over="ignore"):
-        return np.reciprocal(1 + np.exp(-log_odds))
+        return np.asarray(np.reciprocal(1 + np.exp(-log_odds)))
 
 
 @cache

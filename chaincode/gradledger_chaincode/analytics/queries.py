@@ -38,7 +38,7 @@ def answer(name: str, tables: "Mapping[str, pl.DataFrame]", options: bytes) -> b
     """Run a query. Options and results always pass through JSON, so that every route gives one answer."""
     if name not in QUERIES:
         raise InputError(f"there is no query {name[:64]!r}; the queries are {', '.join(QUERIES)}")
-    query = validate_call(resolve_name(QUERIES[name]), config=ConfigDict(arbitrary_types_allowed=True))
+    query = validate_call(config=ConfigDict(arbitrary_types_allowed=True))(resolve_name(QUERIES[name]))
     # Sums depend on how a column is split into chunks.
     whole = {role: table.rechunk() for role, table in tables.items()}
     return encode(query(**whole, **from_json(options)))

@@ -29,6 +29,7 @@ from gradledger.tensors.layout import Layout
 from gradledger_chaincode.learning.records import Spending
 from gradledger_chaincode.learning.spec import JobSpec, PrivacyCost
 from gradledger_network import runtimes
+from gradledger_network.fabric.programs import find_programs
 from gradledger_network.folder import NetworkFolder
 from gradledger_network.spec import default_spec
 
@@ -75,6 +76,8 @@ def simulate(
         raise InputError("give two or more organisations their data, each as ORG=FILE")
     if file.participants and set(file.participants) != files.keys():
         raise InputError(f"participants: the job names {', '.join(file.participants)}; give each one file")
+    if runtime == "fabric":
+        find_programs()  # Refuses before the network's folder is made.
     file = file.model_copy(update={"participants": file.participants or list(files)})
     with Trainers(len(files)) as trainers:
         # Everything that bad input can fail comes before the first write.
