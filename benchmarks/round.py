@@ -47,6 +47,7 @@ def client(dir: str, org: str) -> None:
             ends.append(time.monotonic())
             if report.round in (WARM_UP, participant.spec.rounds):
                 cpu.append((time.process_time(), sum(sum(node.cpu_times()[:2]) for node in nodes)))
+        del report  # It holds the last weights, which the release does not need.
         participant.release(learner)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     used = [last - first for first, last in zip(*cpu, strict=True)]

@@ -72,7 +72,8 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import FedAvg
 
-server, client = ServerApp(), ClientApp()
+server = ServerApp()
+client = ClientApp()
 
 class Average(FedAvg):
     def aggregate_train(self, number, replies):
@@ -93,8 +94,15 @@ def idle(message, context):
 """
 
 PROJECT = """
-project = {name = "idle", version = "1.0.0", description = "No-op training", dependencies = []}
-tool.flwr.app = {publisher = "benchmark", components = {serverapp = "idle:server", clientapp = "idle:client"}}
+[project]
+name = "idle"
+version = "1.0.0"
+description = "No-op training"
+dependencies = []
+
+[tool.flwr.app]
+publisher = "benchmark"
+components = {serverapp = "idle:server", clientapp = "idle:client"}
 """
 
 
@@ -135,12 +143,14 @@ def deploy(mode, folder, common):
             start(folder, sys.executable, app / "idle.py", "client", address)
         return
     (app / "pyproject.toml").write_text(PROJECT)
-    (folder / "config.toml").write_text(f'[superlink.here]\naddress = "{address}"\ninsecure = true\n')
+    connection = f'superlink.default = "here"\nsuperlink.here = {{address = "{address}", insecure = true}}'
+    (folder / "config.toml").write_text(connection)
     local = ("--insecure", "--host", "127.0.0.1", "--port")
     await_port(start(folder / "link", "flower-superlink", *local, port), port)
     for number in range(CLIENTS):
         start(folder / f"node{number}", "flower-supernode", *local, unused_port(), "--superlink", address)
-    start(folder, "flwr", "run", app, "here")
+    if start(folder, "flwr", "run", app, "here").wait():
+        sys.exit("`flwr run` failed")
 
 
 def usage():

@@ -106,10 +106,16 @@ def register(
     epsilon: float | None = None,
     delta: float | None = None,
     allow_privacy_off: bool | None = None,
+    restored: bool = False,
 ) -> DataSet:
-    """Register a file or folder, or a new version of one. What is not given stays as it was."""
+    """Register a file or folder, or a new version of one. What is not given stays as it was.
+
+    `restored` accepts a folder that is older than the ledger, whose later withdrawals of consent are lost.
+    """
     local = Registration(session, name)
     last = latest(session, name)
+    if last and not restored:
+        require_current(session, local)
     lifetime = last.lifetime if last else DEFAULT_LIFETIME
     terms = {"purpose": "", "unit": "row", "allows_privacy_off": False} | (dict(last) if last else {})
     given = {"purpose": purpose, "unit": unit, "allows_privacy_off": allow_privacy_off}
@@ -130,6 +136,7 @@ def forget(session: Session, name: str, people: Sequence[str], column: str) -> D
     The ledger gets a new version with a new fingerprint, and nothing that names them.
     """
     local = Registration(session, name)
+    require_current(session, local)
     current, last = local.current(), registered(session, name)
     if local.path.is_file() and local.path.suffix.lower() in _TABLES:
         column = _require_people(local.path, column, people)
@@ -151,10 +158,10 @@ def registered(session: Session, name: str) -> DataSet:
 def require_current(session: Session, local: Registration) -> None:
     """A registration from an older backup may lack withdrawals of consent."""
     committed = registered(session, local.name).version  # Asked first, since a version is stored first.
-    if (held := local.current().version) < committed:
+    if (held := local.current().version if local.exists() else 0) < committed:
         raise InputError(
             f"this folder has version {held} of {local.name}, and the ledger {committed}: restore a newer "
-            "backup, or repeat each later `gradledger data register` and `gradledger data forget`"
+            "backup, or run `gradledger data register --restored` and repeat each later `data forget`"
         )
 
 

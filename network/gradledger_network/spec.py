@@ -102,7 +102,7 @@ class ChannelSpec(_Spec):
     name: ChannelName
     organisations: list[MemberName] = []
     auditors: list[MemberName] = []
-    batch_timeout_ms: int = Field(default=5, ge=1, le=10_000)
+    batch_timeout_ms: int = Field(default=20, ge=1, le=10_000)
 
 
 class NetworkSpec(_Spec):

@@ -71,5 +71,9 @@ def test_a_registration_from_before_a_withdrawal_of_consent_is_refused(embedded_
         put_back(tmp_path / "backup", registrations)
         with pytest.raises(InputError, match=r"version 1 of .*, and the ledger 2"):
             Participant(admin, job.name)
+        (rows := tmp_path / "rows.bin").touch()
+        with pytest.raises(InputError, match="--restored"):
+            datasets.register(admin, job.name, rows)
+        datasets.register(admin, job.name, rows, restored=True)
         datasets.forget(admin, job.name, ["A-017"], "subject")
         assert Participant(admin, job.name).dataset.current().excluded == {"subject": ("A-017",)}

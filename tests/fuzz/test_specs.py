@@ -125,7 +125,7 @@ def test_a_damaged_job_file_is_refused_or_makes_a_sound_spec(writes_of, tmp_path
         path.write_bytes(text := damaged_yaml(JOB, generator))
         try:
             file = JobFile.load(path)
-            settings = resolve(file.settings, None, private=file.privacy is not None)
+            settings = resolve(file.settings, None)
             spec = file.to_spec(ORGS, [], settings, TENSORS, INITIAL)
         except (InputError, NetworkInputError):
             continue

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from gradledger import job as jobs
+from gradledger.serving import serve
 from gradledger.session import Session
 from gradledger.update_keys import rotate_update_key
 from gradledger_network.spec import default_spec
@@ -92,6 +93,17 @@ def test_a_lost_store_never_leads_to_a_second_update_for_a_slot(embedded_network
         job.start("org4")
         assert job.release()["finals"] == ORGS
         job.require_audit(tmp_path / "export")
+
+
+def test_a_store_lost_after_the_release_is_filled_again(embedded_network):
+    with IdleJob(embedded_network) as job, Session(embedded_network.path, "org1") as org1:
+        job.start()
+        release = job.release()
+        shutil.rmtree(org1.job_dir(job.name))
+        with Session(embedded_network.path, "org2") as org2, serve(org2):
+            for _ in range(2):
+                job.start("org1")
+                assert job.release() == release
 
 
 def test_a_job_outlives_a_withdrawal_and_a_key_rotation(embedded_network, tmp_path):

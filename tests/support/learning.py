@@ -35,7 +35,7 @@ class Tied(nn.Module):
 def make_spec(job, source=None, model=None, orgs=ORGS, seed=0):
     """A spec, and its initial weights as a vector."""
     terms = JobFile.load({"name": "job", **job} if isinstance(job, dict) else job)
-    settings = resolve(terms.settings, source, private=terms.privacy is not None)
+    settings = resolve(terms.settings, source)
     tensors, payload = describe(build_model(settings, seed) if model is None else model)
     spec = terms.to_spec(orgs, [], settings, tensors, digest_of(payload))
     return spec, Layout(tensors).vector(payload).copy()

@@ -1,5 +1,6 @@
 """The `gradledger` command."""
 
+import errno
 import logging
 import os
 import pkgutil
@@ -59,5 +60,6 @@ def main() -> None:
         status = 1 if isinstance(error, OSError) else getattr(error, "exit_status", None)
         if status is None:
             raise
-        progress(f"error: {error}")
+        full = getattr(error, "errno", None) == errno.ENOSPC
+        progress(f"error: {error}" + ". Free some space, and run the command again" * full)
         sys.exit(status)

@@ -58,6 +58,8 @@ class Journal:
         if not self._slots:
             return None
         with self._store.open(self._slots[-1]) as entry:
+            if not entry.record:  # Our final update, fetched back from others after the store was lost.
+                return None
             manifest = Manifest.from_bytes(entry.record)
             if manifest.spec != self._spec.digest:
                 raise GradledgerError(

@@ -53,7 +53,7 @@ def plan(
     seed: int | None = None,
 ) -> Plan:
     """Everything about a new job that needs no network. `seed` fixes a built-in model's first weights."""
-    settings = resolve(file.settings, Path(data) if data else None, private=file.privacy is not None)
+    settings = resolve(file.settings, Path(data) if data else None)
 
     from gradledger.learning.models import build_model
     from gradledger.learning.weights import describe

@@ -174,7 +174,7 @@ class Settings(Record):
         return self.data
 
 
-def resolve(settings: Settings, data_file: Path | None, *, private: bool) -> Settings:
+def resolve(settings: Settings, data_file: Path | None) -> Settings:
     """Pin what a job leaves open. Only the header of `data_file` enters the result."""
     model, data = settings.model, settings.data
     if not isinstance(data, Data):

@@ -82,7 +82,7 @@ def simulate(
     with Trainers(len(files)) as trainers:
         # Everything that bad input can fail comes before the first write.
         first = next(iter(files.values()))
-        settings = resolve(file.settings, first, private=file.privacy is not None)
+        settings = resolve(file.settings, first)
         unit = file.privacy.unit if file.privacy else "row"
         rows = {org: count_units(settings, unit, path) for org, path in files.items()}
         examples = load_examples(settings, Path(test))

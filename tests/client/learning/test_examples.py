@@ -26,7 +26,7 @@ COLUMNS = {
 
 
 def settings_of(data, file=None, **job):
-    return resolve(JobFile.load({"name": "job", "data": data, **job}).settings, file, private=True)
+    return resolve(JobFile.load({"name": "job", "data": data, **job}).settings, file)
 
 
 @pytest.fixture

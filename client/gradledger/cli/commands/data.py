@@ -17,6 +17,9 @@ def register(
     epsilon: Annotated[float | None, typer.Option(help="Over all jobs; 10 at first.")] = None,
     delta: Annotated[float | None, typer.Option(help="Over all jobs; 1e-4 at first.")] = None,
     allow_privacy_off: Annotated[bool | None, typer.Option(help="Allow jobs without privacy.")] = None,
+    restored: Annotated[
+        bool, typer.Option("--restored", help="This folder is older than the ledger.")
+    ] = False,
     dir: Dir = None,
     who: As = None,
     channel: Channel = None,
@@ -35,6 +38,7 @@ def register(
             epsilon=epsilon,
             delta=delta,
             allow_privacy_off=allow_privacy_off,
+            restored=restored,
         )
     budget = f"lifetime epsilon {dataset.lifetime.epsilon:g} per {dataset.unit}"
     show(dataset.model_dump(), as_json, f"Registered {name}, version {dataset.version}, with {budget}.")
