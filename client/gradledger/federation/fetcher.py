@@ -178,8 +178,12 @@ def read_reply(link: socket.socket, digest: str, into: memoryview, deadline: flo
 
 
 def _fill(link: socket.socket, piece: memoryview, deadline: float) -> None:
+    stale_at = 0.0
     while piece:
-        link.settimeout(min(SILENT_SECONDS, _left(deadline)))
+        # TLS hands over 16 KiB at a time, too little to pay for a system call that sets the time-out.
+        if (now := time.monotonic()) > stale_at:
+            link.settimeout(min(SILENT_SECONDS, _left(deadline)))
+            stale_at = now + 0.05
         if not (count := link.recv_into(piece)):
             raise ConnectionError("the connection ended")
         piece = piece[count:]
