@@ -34,11 +34,12 @@ from gradledger_network.folder import NetworkFolder
 from gradledger_network.spec import default_spec
 
 WARM_UP = 2
+SETTLED = 20  # The round from which memory should stay flat.
 
 
 def client(dir: str, org: str) -> None:
     """Prints when each round ended, and the CPU that the client and the network had used by the ends."""
-    learner, ends, cpu = IdleLearner(), [], []
+    learner, ends, cpu, resident = IdleLearner(), [], [], []
     nodes = [node for node in psutil.Process().parent().children() if __file__ not in node.cmdline()]
     with Session(dir, org) as session, Participant(session, "idle") as participant:
         idle = psutil.Process().memory_info().rss
@@ -47,11 +48,14 @@ def client(dir: str, org: str) -> None:
             ends.append(time.monotonic())
             if report.round in (WARM_UP, participant.spec.rounds):
                 cpu.append((time.process_time(), sum(sum(node.cpu_times()[:2]) for node in nodes)))
+            if report.round in (min(SETTLED, participant.spec.rounds), participant.spec.rounds):
+                resident.append(psutil.Process().memory_info().rss)
         del report  # It holds the last weights, which the release does not need.
         participant.release(learner)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     used = [last - first for first, last in zip(*cpu, strict=True)]
-    print(json.dumps({"ends": ends, "cpu": used[0], "network_cpu": used[1], "idle": idle, "peak": peak}))
+    memory = {"idle": idle, "peak": peak, "drift": resident[-1] - resident[0]}
+    print(json.dumps({"ends": ends, "cpu": used[0], "network_cpu": used[1], **memory}))
 
 
 def measure(size: int, rounds: int, runtime: str) -> dict[str, Any]:
@@ -83,6 +87,7 @@ def measure(size: int, rounds: int, runtime: str) -> dict[str, Any]:
         "network_cpu_s_per_round": reports[0]["network_cpu"] / rounds,
         "client_peak_bytes": max(report["peak"] for report in reports),
         "client_growth_bytes": max(report["peak"] - report["idle"] for report in reports),
+        "client_drift_bytes": max(report["drift"] for report in reports),
         "audit_ok": verdict.ok,
         "load_1min": os.getloadavg()[0],
     }

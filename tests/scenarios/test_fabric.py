@@ -21,6 +21,7 @@ from gradledger_network.folder import NetworkFolder
 from gradledger_network.processes import Processes
 from gradledger_network.retrying import NotYet, retry
 from gradledger_network.spec import default_spec, load_spec, parse_spec
+from tests.support.jobs import ORGS, IdleJob
 from tests.support.networks import running_network
 
 pytestmark = pytest.mark.fabric
@@ -68,6 +69,19 @@ def write_while_killing(folder, channel, victim):
 
 def test_the_raft_leader_is_killed(folder, channel):
     write_while_killing(folder, channel, retry("find the leader", lambda: raft_leader(folder), 60))
+
+
+def test_training_outlives_the_raft_leader_and_an_organisations_only_peer(tmp_path):
+    with running_network(tmp_path / "network", "fabric") as folder, IdleJob(folder, rounds=30) as job:
+        job.start(pause=0.1)
+        job.await_round("org1", 3)
+        runtimes.stop_node(folder, retry("find the leader", lambda: raft_leader(folder), 60), kill=True)
+        job.await_round("org1", 12)
+        runtimes.stop_node(folder, "peer0.org4", kill=True)
+        runtimes.start_node(folder, "peer0.org4")
+        assert job.release()["finals"] == ORGS
+        assert [len(job.manifests(org)) for org in ORGS] == [31] * 4
+        job.require_audit(tmp_path / "export")
 
 
 def test_calls_and_streams_fail_over_to_a_second_peer(folder, channel):

@@ -39,7 +39,8 @@ def submit_update(context: Context, record: bytes) -> None:
         raise ContractError(f"{org} cannot submit an update in the name of {manifest.org}")
     _check_signature(context, update)
     # The text is stored as it was signed, and every reader must find the same fields in it.
-    if _fields(update.signed) != _fields(manifest.to_bytes()):
+    canonical = manifest.model_dump_json()
+    if update.signed != canonical and _fields(update.signed) != _fields(canonical):
         raise ContractError("a manifest gives every field once, in the documented order")
     _check_terms(spec, manifest)
     # A parent on the ledger proves that the job has started, which spares reading the approvals.
@@ -93,7 +94,7 @@ def _check_signature(context: Context, update: Update) -> None:
         raise ContractError(f"the manifest's RSA signature does not match key {update.key_id}") from None
 
 
-def _fields(text: str | bytes) -> object:
+def _fields(text: str) -> object:
     return json.loads(text, object_pairs_hook=list)
 
 

@@ -184,6 +184,8 @@ def test_a_conflict_a_duplicate_and_rubbish_are_recorded_and_change_nothing(netw
     rubbish = signed_envelope(admin, common_pb2.ENDORSER_TRANSACTION, "main", b"")
     for envelope in common_pb2.Envelope.FromString(first.to_bytes()), rubbish:
         assert wire.broadcast(network, envelope).status == common_pb2.SUCCESS
+    # Fabric's peers panic if a write follows the rubbish in its block, so that block is cut first.
+    channel.status(blocks.TransactionView(rubbish.SerializeToString()).tx_id)
     last = endorsed(channel, new_name()).submit().wait()
     responses = wire.delivered(
         network, "org1", wire.seek(admin, committed.block, last.block), "DeliverFiltered"
