@@ -1,6 +1,5 @@
 """Typed reads of the chaincode's state."""
 
-from functools import lru_cache
 from typing import TypeVar
 
 from gradledger_chaincode.contract import ContractError, State
@@ -17,9 +16,6 @@ from gradledger_chaincode.learning.records import (
 from gradledger_chaincode.learning.spec import Record
 
 R = TypeVar("R", bound=Record)
-
-# Every update reads its job, whose spec may list thousands of tensors.
-_parse_job = lru_cache(maxsize=32)(Job.from_bytes)
 
 
 def read(state: State, key: str, kind: type[R]) -> R | None:
@@ -38,7 +34,7 @@ def read_job(state: State, name: str) -> Job:
     value = state.get(keys.job(name))
     if not value:
         raise ContractError(f"there is no job {name[:64]!r}; `gradledger job list` shows them")
-    return _parse_job(value)
+    return Job.from_bytes(value)
 
 
 def read_status(state: State, name: str) -> JobStatus:

@@ -3,8 +3,8 @@
 import hashlib
 import math
 from decimal import Decimal
-from functools import cached_property
-from typing import Annotated, Literal, Self
+from functools import cached_property, lru_cache
+from typing import Annotated, Literal, Self, cast
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
@@ -37,7 +37,14 @@ class Record(BaseModel):
 
     @classmethod
     def from_bytes(cls, data: bytes | str) -> Self:
-        return cls.model_validate_json(data, strict=True)
+        """Equal bytes give the same object, so leave its dictionaries as they are."""
+        return cast(Self, _parse(cls, data))
+
+
+# Every update reads the same job and key again, and a spec may list thousands of tensors.
+@lru_cache(maxsize=64)
+def _parse(kind: type[Record], data: bytes | str) -> Record:
+    return kind.model_validate_json(data, strict=True)
 
 
 class PrivacyCost(Record):
