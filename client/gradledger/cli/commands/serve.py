@@ -1,4 +1,4 @@
-import threading
+import time
 from typing import Annotated
 
 import typer
@@ -28,4 +28,5 @@ def serve(
         with serving.serve(session) as server:
             host, port = server.endpoint.host, server.endpoint.port
             show({"host": host, "port": port}, as_json, f"Serving {session.org}'s tensors at {host}:{port}.")
-            threading.Event().wait()
+            while True:  # A signal that another thread receives is handled only when this one wakes.
+                time.sleep(0.2)
