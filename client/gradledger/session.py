@@ -35,9 +35,8 @@ class Session:
         self.folder = NetworkFolder.open(network_dir(dir))
         if anyone and not who:
             who = next(iter(self.folder.local_members()), None)
-        org, _, identity = (who or self.folder.default_org()).partition("/")
+        org, self.identity_name = self.folder.resolve(who, role)
         self.org = org
-        self.identity_name = identity or role
         self.credentials = self.folder.credentials(org, self.identity_name)
         self.gateway = self.folder.connect(org, self.identity_name, channel)
         self.channel = self.gateway.channel(channel or self.folder.default_channel(org))
