@@ -226,6 +226,7 @@ def test_the_commands(admin, embedded_network):
     approve = "job", "approve", name, "--data", admin.file
     assert "--rows must be from 0" in command(*approve, "--rows", 10**30, status=2).stderr
     assert json.loads(command(*approve, "--check", "--json").stdout)["count"] == 20
+    assert "not the one given" in command(*approve, "--check", "--spec", "0" * 64, status=2).stderr
     assert "(noised, for an epsilon of 0.1)" in command(*approve).stdout
     assert (
         f"declares {read_status(admin.session, name).approvals['org1'].rows} "

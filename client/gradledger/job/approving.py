@@ -56,9 +56,10 @@ def check(
     dataset: str | None = None,
     data: str | Path | None = None,
     test: str | Path | None = None,
+    spec: str | None = None,
 ) -> Fit:
     """Read the rows as `approve` would, with its notes and refusals, and commit nothing."""
-    terms = _read_terms(session, job, None)
+    terms = _read_terms(session, job, spec)
     training, held_out = _choose(session, terms, dataset, data, test)
     return Fit(training.local.name, held_out.local.name if held_out else None, _count(terms, training))
 

@@ -55,7 +55,7 @@ def approve(
         for name, fact in _trade_offs(terms).items():
             typer.echo(f"note: {name}: {fact}", err=True)
         if check:
-            fit = jobs.check(session, job, dataset=dataset, data=data, test=test)
+            fit = jobs.check(session, job, dataset=dataset, data=data, test=test, spec=spec)
             count = "" if fit.count is None else f", where its exact count is {fit.count:,}"
             show(vars(fit), as_json, f"{job} would draw on {fit.dataset}{count}. Nothing was approved.")
             return
