@@ -11,8 +11,6 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-import psutil
-
 from gradledger.job.freeing import has_finished
 from gradledger.ledger.records import read_status
 from gradledger.session import Session
@@ -77,15 +75,11 @@ class Consortium:
 
     def having_told(self, fact, prefix=""):
         """The living processes that have told `fact`, by name."""
-        found = {}
-        for name, log in self._logs.items():
-            if name.startswith(prefix) and fact in (life := log.life):
-                with suppress(psutil.NoSuchProcess, OSError):
-                    process = psutil.Process(life["born"])
-                    # An ended process's id soon belongs to another, which no fault may strike.
-                    if log.path.samefile(f"/proc/{process.pid}/fd/1"):
-                        found[name] = process
-        return found
+        return {
+            name: process
+            for name, log in self._logs.items()
+            if name.startswith(prefix) and fact in log.life and (process := log.writer())
+        }
 
     def await_recovery(self):
         """Return once both submitters have had a new acknowledgement, and every peer endorses."""

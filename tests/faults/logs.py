@@ -3,6 +3,9 @@
 import json
 import os
 import sys
+from contextlib import suppress
+
+import psutil
 
 from gradledger.errors import GradledgerError
 from tests.faults.taps import tell
@@ -39,3 +42,11 @@ class Log:
         for facts in facts_in(whole_lines.decode(errors="replace")):
             self._life = facts if "born" in facts else self._life | facts
         return self._life
+
+    def writer(self):
+        """The newest process, if it lives. An ended one's id soon belongs to another, which is not ours."""
+        with suppress(psutil.NoSuchProcess, OSError):
+            process = psutil.Process(self.life["born"])
+            if self.path.samefile(f"/proc/{process.pid}/fd/1"):
+                return process
+        return None
