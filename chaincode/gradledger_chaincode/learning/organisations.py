@@ -33,8 +33,7 @@ def revoke_key(context: Context, key_id: bytes) -> None:
 
 
 def set_endpoint(context: Context, address: bytes) -> None:
-    host, _, port = address.decode().rpartition(":")
-    endpoint = Endpoint.model_validate({"host": host.strip("[]"), "port": port})
+    endpoint = Endpoint.at(address.decode())
     write(context, keys.endpoint(context.caller.org), format1.encode(endpoint))
 
 

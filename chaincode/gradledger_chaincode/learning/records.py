@@ -74,6 +74,11 @@ class Endpoint(Record):
     host: Annotated[str, Field(pattern=r"^[A-Za-z0-9:][A-Za-z0-9.:-]{0,252}$")]
     port: Annotated[int, Field(ge=1, le=65535)]
 
+    @classmethod
+    def at(cls, address: str) -> Self:
+        host, _, port = address.rpartition(":")
+        return cls.model_validate({"host": host.strip("[]"), "port": port})
+
 
 class DataSet(Record):
     name: Name

@@ -7,9 +7,8 @@ from gradledger_chaincode.learning.records import Endpoint
 
 
 def parse_address(address: str) -> Endpoint:
-    host, _, port = address.rpartition(":")
     try:
-        return Endpoint.model_validate({"host": host.strip("[]"), "port": port})
+        return Endpoint.at(address)
     except ValidationError:
         raise InputError(
             f"{address!r} is not an address: give a host and a port from 1 to 65535, "

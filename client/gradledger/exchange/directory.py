@@ -48,11 +48,11 @@ class Directory:
     def tls(self, channels: list[str], *, server: bool) -> ssl.SSLContext:
         configs = [self._config(channel) for channel in channels]
         own = self._session.credentials
-        certificate = own.certificate_path.read_bytes()
+        certificate = own.certificate_path.read_bytes()  # So that a rotated one makes a new context.
 
         def make() -> ssl.SSLContext:
             roots = b"".join(config.root_certificates() for _, config in configs)
-            return tls_context(own.certificate_path, own.key_path, roots, certificate, server=server)
+            return tls_context(own.certificate_path, own.key_path, roots, server=server)
 
         question = *channels, *(number for number, _ in configs), certificate, server
         return self._recent(question, make, FOR_EVER)

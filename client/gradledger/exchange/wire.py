@@ -10,7 +10,7 @@ import socket
 import ssl
 import struct
 from enum import IntEnum
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -129,12 +129,8 @@ def read_preamble(plain: socket.socket, deadline: float) -> str | None:
     return data.removeprefix(PREAMBLE).hex()
 
 
-@lru_cache(maxsize=16)
-def tls_context(certificate: Path, key: Path, roots: bytes, own: bytes, *, server: bool) -> ssl.SSLContext:
-    """Both ends show their enrolment certificate, so the channel's own members and revocations apply.
-
-    `own` is the certificate's content, so that a rotated one makes a new context.
-    """
+def tls_context(certificate: Path, key: Path, roots: bytes, *, server: bool) -> ssl.SSLContext:
+    """Both ends show their enrolment certificate, so the channel's own members and revocations apply."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     context.check_hostname = False  # We check the organisation instead.

@@ -12,7 +12,7 @@ RATE_SECONDS = 30  # The rate is that of the last so many.
 LATE_SECONDS, LATE_ROUNDS = 15, 3
 
 
-class Member(NamedTuple):
+class MemberProgress(NamedTuple):
     org: str
     state: str
     round: int
@@ -26,7 +26,7 @@ class Progress(NamedTuple):
     seconds_left: float | None
     seen: int
     stalled: bool
-    members: list[Member]
+    members: list[MemberProgress]
 
 
 def progress_of(ledger: AuditedLedger, job: JobSummary) -> Progress | None:
@@ -54,7 +54,7 @@ def progress_of(ledger: AuditedLedger, job: JobSummary) -> Progress | None:
         else:
             word = "late" if ledger.as_of - seen > patience else "training" if round else "starting"
             ahead = max(0, min(part.lead.round, job.rounds) - round) if part.lead else 0
-        members.append(Member(org, word, min(round, job.rounds), seen, ahead))
+        members.append(MemberProgress(org, word, min(round, job.rounds), seen, ahead))
     seen = max(member.seen for member in members)
     # All may be waiting out the deadline for one that is gone.
     stalled = ledger.as_of - seen > patience + trail.spec.deadline_ms / 1000

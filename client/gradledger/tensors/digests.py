@@ -1,10 +1,12 @@
 """Content addresses. A digest names its algorithm, so that another can follow."""
 
+import re
 from pathlib import Path
 
 from blake3 import blake3
 
 Buffer = bytes | bytearray | memoryview
+OBJECT_NAME = re.compile(r"blake3-[0-9a-f]{64}\.safetensors")
 
 
 def finish(hasher: blake3) -> str:

@@ -18,7 +18,7 @@ from gradledger_gateway.blocks import is_config, transactions
 from gradledger_network.validation import policies
 from gradledger_network.validation.certificates import MALFORMED, extension, parse_identity, remembered
 from gradledger_network.validation.errors import InvalidConfig, InvalidIdentity
-from gradledger_network.validation.msp import Member, Msp
+from gradledger_network.validation.msp import Enrolled, Msp
 from gradledger_network.validation.policies import Policy, never
 
 APPLICATION = "/Channel/Application"
@@ -92,11 +92,11 @@ class ChannelConfig:
             group = group.groups[name]
         return bytes(group.values[key].value) if key in group.values else b""
 
-    def identify(self, serialized_identity: bytes) -> Member:
+    def identify(self, serialized_identity: bytes) -> Enrolled:
         """The member with this identity. Raises `InvalidIdentity` if it is unknown or revoked."""
         return _in_good_standing(self._member(serialized_identity))
 
-    def identify_certificate(self, der: bytes) -> Member:
+    def identify_certificate(self, der: bytes) -> Enrolled:
         """As `identify`, for a bare certificate such as a TLS client's."""
         for msp in self.msps.values():
             try:
@@ -128,7 +128,7 @@ class ChannelConfig:
         path = f"{self.application_orgs[msp_id]}/Endorsement"
         return self.policies.get(path, self._application_members[msp_id])
 
-    def signers(self, identities: Iterable[bytes]) -> list[Member]:
+    def signers(self, identities: Iterable[bytes]) -> list[Enrolled]:
         """The distinct members among serialized identities, in order."""
         members = filter(None, map(self._lookup, identities))
         return list({(member.msp_id, member.canonical): member for member in members}.values())
@@ -159,13 +159,13 @@ class ChannelConfig:
             return policies.signature_policy(envelope, self._lookup)
         return never
 
-    def _lookup(self, serialized_identity: bytes) -> Member | None:
+    def _lookup(self, serialized_identity: bytes) -> Enrolled | None:
         try:
             return self._member(serialized_identity)
         except InvalidIdentity:
             return None
 
-    def _parse_member(self, serialized_identity: bytes) -> Member:
+    def _parse_member(self, serialized_identity: bytes) -> Enrolled:
         try:
             msp_id, certificate = parse_identity(serialized_identity)
             if msp_id not in self.msps:
@@ -191,7 +191,7 @@ class ChannelConfig:
         return self.msps[config.name].id
 
 
-def _in_good_standing(member: Member) -> Member:
+def _in_good_standing(member: Enrolled) -> Enrolled:
     if member.problem:
         raise InvalidIdentity(member.problem)
     return member

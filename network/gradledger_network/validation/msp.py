@@ -16,7 +16,7 @@ from gradledger_network.validation.errors import InvalidConfig, InvalidIdentity
 
 
 @dataclass(frozen=True)
-class Member:
+class Enrolled:
     """A certificate that an organisation's authority issued. It counts only while `problem` is empty."""
 
     msp_id: str
@@ -65,7 +65,7 @@ class Msp:
         if not self._admins and "admin" not in (role for role, _ in self._node_roles.values()):
             raise InvalidConfig(f"{self.id} has neither admin certificates nor an admin unit")
 
-    def member(self, certificate: x509.Certificate) -> Member:
+    def member(self, certificate: x509.Certificate) -> Enrolled:
         """Raises `InvalidIdentity` unless this organisation issued the certificate."""
         chain = self._chain(certificate)
         names = certificate.subject.get_attributes_for_oid(NameOID.ORGANIZATIONAL_UNIT_NAME)
@@ -79,7 +79,7 @@ class Msp:
             problem = "the certificate does not name exactly one role that its issuer may grant"
         encoded = canonical(chain)
         role = roles[0][0] if roles else None
-        return Member(
+        return Enrolled(
             self.id, certificate, encoded, units, certifiers, role, encoded in self._admins, problem
         )
 

@@ -9,12 +9,12 @@ from fabric_protos.msp import msp_principal_pb2 as principals
 from google.protobuf.message import DecodeError
 
 from gradledger_network.validation.errors import InvalidConfig
-from gradledger_network.validation.msp import Member
+from gradledger_network.validation.msp import Enrolled
 
-Policy = Callable[[Sequence[Member]], bool]
-Lookup = Callable[[bytes], Member | None]
-_Principal = Callable[[Member], bool]
-_Rule = Callable[[Sequence[Member], frozenset[int]], frozenset[int] | None]
+Policy = Callable[[Sequence[Enrolled]], bool]
+Lookup = Callable[[bytes], Enrolled | None]
+_Principal = Callable[[Enrolled], bool]
+_Rule = Callable[[Sequence[Enrolled], frozenset[int]], frozenset[int] | None]
 """From the signers already used to those used once the rule is met; None if it is not."""
 
 MAX_PRINCIPAL_NESTING = 32
@@ -64,7 +64,7 @@ def _rule(rule: policies_pb2.SignaturePolicy, known: list[_Principal]) -> _Rule:
     if rule.HasField("n_out_of"):
         needed, parts = rule.n_out_of.n, [_rule(part, known) for part in rule.n_out_of.rules]
 
-        def enough(signers: Sequence[Member], used: frozenset[int]) -> frozenset[int] | None:
+        def enough(signers: Sequence[Enrolled], used: frozenset[int]) -> frozenset[int] | None:
             met = 0
             for part in parts:
                 if (now_used := part(signers, used)) is not None:

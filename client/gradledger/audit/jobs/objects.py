@@ -1,6 +1,5 @@
 """Checks 14 to 16, and 20: an export's tensors against the ledger. Files are mapped, never loaded whole."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -15,7 +14,7 @@ from gradledger.audit.report import Finding, Report
 from gradledger.errors import GradledgerError
 from gradledger.export import MARKER, PARTIAL, WITHHELD
 from gradledger.tensors.bounded_mean import make_release
-from gradledger.tensors.digests import Buffer, digest_of, digest_of_file, object_name
+from gradledger.tensors.digests import OBJECT_NAME, Buffer, digest_of, digest_of_file, object_name
 from gradledger.tensors.layout import BadTensors, Layout
 from gradledger.terms.runnable import PHASES, SECURE_SUM
 from gradledger_chaincode.contract import State
@@ -23,8 +22,6 @@ from gradledger_chaincode.learning import keys, listing
 from gradledger_chaincode.learning.reads import read
 from gradledger_chaincode.learning.records import MODEL, JobStatus, Manifest, Update, release_weights
 from gradledger_chaincode.learning.spec import JobSpec
-
-_TENSOR_NAME = re.compile(r"blake3-[0-9a-f]{64}\.safetensors")
 
 
 @dataclass
@@ -68,7 +65,7 @@ class Objects:
         self.folder, self.report, self.allow_withheld = folder, report, allow_withheld
         self.blocks_only = not (folder.exists() or folder.with_name(MARKER).exists())
         names = {path.name for path in folder.glob("[!.]*") if path.suffix not in (WITHHELD, PARTIAL)}
-        self.present = set(filter(_TENSOR_NAME.fullmatch, names))
+        self.present = set(filter(OBJECT_NAME.fullmatch, names))
         # No verdict rests on any other file, such as one that a file browser left.
         report.unchecked += [
             f"{f'objects/{name}'!r}, which is not named as a tensor is"
