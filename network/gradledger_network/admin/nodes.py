@@ -18,6 +18,7 @@ from gradledger_network.admin.founding import plan_nodes
 from gradledger_network.channels import membership
 from gradledger_network.folder import NetworkFolder
 from gradledger_network.host.ports import require_free
+from gradledger_network.layout.documents import read_json
 from gradledger_network.layout.spec import MAX_NODES, parse_organisation
 from gradledger_network.layout.topology import Node, as_document
 from gradledger_network.validation.config import ChannelConfig
@@ -92,7 +93,8 @@ def certified(folder: NetworkFolder, node: Node, *, afresh: bool = False) -> Nod
 def plan(folder: NetworkFolder, node: Node) -> None:
     path = _plans(folder, node.org) / f"{node.name}.json"
     path.parent.mkdir(exist_ok=True)
-    write_atomically(path, json.dumps(as_document(node)[0]).encode())
+    document, version = as_document(node)
+    write_atomically(path, json.dumps({"version": version, **document}).encode())
 
 
 def as_listed(node: Node) -> Node:
@@ -131,7 +133,7 @@ def _placed(folder: NetworkFolder, node: Node, place: Place) -> Node:
 
 def _planned(folder: NetworkFolder, org: str) -> dict[str, Node]:
     paths = _plans(folder, org).glob("*.json")
-    return {path.stem: Node.from_document(json.loads(path.read_bytes())) for path in paths}
+    return {path.stem: read_json(path, Node, "a planned node") for path in paths}
 
 
 def _plans(folder: NetworkFolder, org: str) -> Path:
