@@ -7,16 +7,21 @@ import base64
 import io
 import multiprocessing
 import resource
+import socket
+import threading
 import zipfile
 import zlib
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from urllib.request import urlopen
 
 import numpy as np
 import psutil
 import pytest
+from safetensors.numpy import save_file
 
+from gradledger import InputError
 from gradledger.exchange.streams import HEAD, PART, Message
 from gradledger.ledger import handover
 from gradledger.ledger.update_keys import current_signer
@@ -25,6 +30,10 @@ from gradledger.session import Session
 from gradledger.sums.attempt import RollCall, unpack
 from gradledger.tensors.digests import digest_of
 from gradledger.tensors.layout import Layout
+from gradledger.tensors.model_file import read_model_file
+from gradledger.terms.card import KEY, read_card
+from gradledger_base.health import serve_health
+from gradledger_base.web import MAX_CONNECTIONS
 from gradledger_chaincode.contract import ContractError
 from gradledger_chaincode.learning import format2
 from gradledger_chaincode.learning.batches import MAX_MANIFESTS, Batch, Lead, SignedBatch
@@ -32,6 +41,7 @@ from gradledger_chaincode.learning.keys import Slot
 from tests.support.exchange import TIMEOUT, ends, persistently, switchboard
 from tests.support.histories import Pushes, manifest_text, rsa_signed
 from tests.support.jobs import IdleJob
+from tests.support.memory import cap
 from tests.support.simulator import DIGEST, World
 from tests.support.waiting import until
 
@@ -40,10 +50,6 @@ HUGE = 1 << 40
 MODEL_BYTES, ROUNDS = 4 * MIB, 100
 # A trainer's threads take 8 MiB each. The other readers have none.
 TRAINER_SPARE, READER_SPARE = 256 * MIB, 32 * MIB
-
-
-def cap(process, spare):
-    process.rlimit(resource.RLIMIT_DATA, (process.memory_info().data + spare, resource.RLIM_INFINITY))
 
 
 class Neighbour:
@@ -211,3 +217,40 @@ def uncapped_afterwards(read, *arguments):
 )
 def test_records_notes_and_parcels(reader, reading, answer):
     assert answer in reader.submit(uncapped_afterwards, *reading).result()
+
+
+def reads_a_model_file(path):
+    cap(psutil.Process(), READER_SPARE)
+    with pytest.raises(InputError) as refused:
+        read_card(read_model_file(path).metadata, path)
+    return str(refused.value)
+
+
+@pytest.mark.parametrize(("size", "answer"), [(6 * MIB, "longer than any"), (2 * READER_SPARE, "is damaged")])
+def test_a_model_files_description(reader, tmp_path, size, answer):
+    lists = "[]," * (size // 3)
+    card = f'{{"job":"job","spec":"{"0" * 64}","data":{{}},"model":{{"x":[{lists}[]]}}}}'
+    save_file({"weight": np.zeros(1, np.float32)}, path := tmp_path / "model.safetensors", {KEY: card})
+    assert answer in reader.submit(uncapped_afterwards, reads_a_model_file, path).result()
+
+
+def serves_health_to_endless_requests():
+    threading.stack_size(MIB // 4)
+    server = serve_health(0, lambda: (True, {"status": "OK"}))
+    failures = []
+    server.handle_error = lambda *request: failures.append(request)
+    start = b"GET /healthz HTTP/1.0\r\n" + b"Padding: %b\r\n" % (b"a" * 65_000) * 98
+    cap(psutil.Process(), READER_SPARE)
+    with ExitStack() as stack:
+        for _ in range(2 * MAX_CONNECTIONS):
+            link = stack.enter_context(socket.create_connection(server.server_address, 5))
+            with suppress(ConnectionError):
+                link.sendall(start)
+                assert link.recv(1) == b""
+        with urlopen("http://{}:{}/healthz".format(*server.server_address), timeout=TIMEOUT) as reply:
+            stack.callback(server.shutdown)
+            return reply.status, len(failures)
+
+
+def test_requests_for_health_and_metrics(reader):
+    assert reader.submit(uncapped_afterwards, serves_health_to_endless_requests).result() == (200, 0)

@@ -2,9 +2,11 @@
 
 import random
 import socket
+import threading
 import time
 from contextlib import ExitStack
 
+import psutil
 import pytest
 
 from gradledger import org
@@ -33,6 +35,7 @@ from tests.support.exchange import (
     switchboard,
 )
 from tests.support.jobs import IdleJob
+from tests.support.memory import cap
 from tests.support.networks import network_fixture, running_network
 
 folder = network_fixture("embedded", scope="module")
@@ -124,6 +127,32 @@ def test_a_relay_joins_two_that_cannot_be_dialled_and_another_replaces_it(
     stream = enter(call(org1, "org2", "org1"))
     assert stream.getpeername()[1] == ports["org4"]
     assert echoes(stream)
+
+
+def test_a_relay_with_little_memory_makes_a_sender_wait_for_a_receiver_that_reads_nothing(
+    folder, spec, enter
+):
+    relaying, may_read, spare_mib = enter(serve_process(folder, "org3")), threading.Event(), 64
+
+    def read_late(caller, stream):
+        stream.sendall(caller.encode())
+        may_read.wait(TIMEOUT)
+        while not stream.recv(1 << 16).endswith(b"!"):
+            pass
+        stream.sendall(b"!")
+
+    enter(switchboard(folder, "org2", spec, read_late))
+    stream = enter(call(enter(switchboard(folder, "org1", spec)), "org2", "org1"))
+    cap(psutil.Process(relaying.pid), spare_mib << 20)
+    stream.settimeout(1)
+    piece = bytes(1 << 20)
+    with pytest.raises(TimeoutError):
+        for _ in range(4 * spare_mib):
+            stream.sendall(piece)
+    may_read.set()
+    stream.settimeout(TIMEOUT)
+    stream.sendall(piece + b"!")
+    assert stream.recv(1) == b"!"
 
 
 def test_ports_that_drop_packets_are_not_waited_for(folder, spec, ports, enter, serving, monkeypatch):

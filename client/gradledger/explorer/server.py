@@ -5,12 +5,10 @@ import secrets
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler
 from pathlib import Path
-from socketserver import ThreadingTCPServer
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, unquote
 
 from gradledger.errors import InputError
@@ -18,12 +16,11 @@ from gradledger.explorer.index import AuditedLedger
 from gradledger.explorer.views import NotFound, Views
 from gradledger.export import UnreadableBlock
 from gradledger.pages import POLICY
+from gradledger_base.web import BoundedHandler, BoundedServer
 
 if TYPE_CHECKING:
     from gradledger.session import Session
 
-MAX_CONNECTIONS = 32
-IDLE_SECONDS = 10
 # Another site can point its own name at 127.0.0.1, but its requests then carry that name.
 # Any port will do, since a tunnel may change it.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:[0-9]{1,5})?", re.IGNORECASE)
@@ -36,12 +33,9 @@ _HEADERS = {
 }
 
 
-class Explorer(ThreadingTCPServer):
+class Explorer(BoundedServer):
     """Answers at `url` during `serve_forever()`, which `shutdown()` ends from another thread."""
 
-    allow_reuse_address = True
-    daemon_threads = True
-    request_queue_size = MAX_CONNECTIONS
     current: Callable[[], AuditedLedger]
 
     def __init__(self, port: int) -> None:
@@ -53,18 +47,7 @@ class Explorer(ThreadingTCPServer):
         self.url = f"http://127.0.0.1:{self.server_address[1]}/?token={self._token}"
         # A host's cookies are shared by all its ports.
         self.cookie = f"gradledger-{self.server_address[1]}={self._token}"
-        self._places = threading.Semaphore(MAX_CONNECTIONS)
         self._one_page = threading.Lock()  # A live ledger must not advance under a page.
-
-    def verify_request(self, request: Any, client_address: Any) -> bool:
-        return self._places.acquire(blocking=False)
-
-    def finish_request(self, request: Any, client_address: Any) -> None:
-        try:
-            with suppress(ConnectionError):
-                super().finish_request(request, client_address)
-        finally:
-            self._places.release()
 
     def admits(self, target: str, cookies: str) -> bool:
         """Every user of the machine can reach the port. The token is in the address, then in a cookie."""
@@ -84,9 +67,8 @@ class Explorer(ThreadingTCPServer):
                 return HTTPStatus.CONFLICT, views.render("problem", problem=error)
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(BoundedHandler):
     server: Explorer
-    timeout = IDLE_SECONDS
     disable_nagle_algorithm = True
 
     def do_GET(self) -> None:
@@ -107,9 +89,6 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
-
-    def log_message(self, format: str, *arguments: Any) -> None:
-        """Requests are not logged."""
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from gradledger_chaincode.learning.spec import TensorSpec
 
 Tensors = dict[str, Array]
 
+MAX_HEADER_BYTES = 8 << 20  # Far more than any job needs. safetensors would parse 100 MB.
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
@@ -44,6 +45,9 @@ def require_file(path: Path) -> None:
 def read_model_file(path: Path) -> ModelFile:
     require_file(path)
     try:
+        with path.open("rb") as raw:
+            if int.from_bytes(raw.read(8), "little") > MAX_HEADER_BYTES:
+                raise ValueError("the header is too long")
         with safe_open(path, "numpy") as file:  # Refuses another kind of file before it is loaded.
             metadata = file.metadata() or {}
         tensors = {

@@ -10,7 +10,7 @@ from gradledger.errors import InputError
 from gradledger.terms.settings import Settings
 from gradledger_chaincode.contract import describe_invalid
 from gradledger_chaincode.learning.formats import Formatted
-from gradledger_chaincode.learning.spec import JobSpec, Name, Record, Sha256
+from gradledger_chaincode.learning.spec import MAX_SPEC_BYTES, JobSpec, Name, Record, Sha256
 
 KEY = "gradledger"  # In the metadata of a safetensors file.
 
@@ -44,6 +44,8 @@ def metadata_of(card: Card | None) -> dict[str, str]:
 def read_card(metadata: Mapping[str, str], path: Path) -> Card | None:
     if KEY not in metadata:
         return None
+    if len(metadata[KEY]) > MAX_SPEC_BYTES:
+        raise InputError(f"{path} has a damaged description: it is longer than any job's spec")
     try:
         if Formatted.from_bytes(metadata[KEY]).format > 1:
             raise InputError(f"{path} was written by a newer gradledger: upgrade")

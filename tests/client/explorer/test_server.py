@@ -11,7 +11,7 @@ from urllib.parse import urljoin, urlsplit
 import pytest
 
 from gradledger.explorer import write_report
-from gradledger.explorer.server import MAX_CONNECTIONS
+from gradledger_base.web import MAX_CONNECTIONS
 from gradledger_chaincode.learning import keys
 from gradledger_chaincode.learning.keys import Slot
 from gradledger_network.admin.founding import found_network
