@@ -5,11 +5,9 @@ its agent, and the others by `train` and `serve`. Every connection passes a prox
 """
 
 import json
-import sys
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from pathlib import Path
 
 from gradledger.job.freeing import has_finished
 from gradledger.ledger.records import read_status
@@ -25,6 +23,7 @@ from tests.faults import jobs
 from tests.faults.clients import Client, command, counter, on_host, samples
 from tests.faults.logs import Log
 from tests.faults.proxy import Proxy
+from tests.faults.taps import agent_trainer
 from tests.support import idle_trainer
 from tests.support.exchange import NOWHERE, publish
 from tests.support.jobs import ORGS
@@ -135,8 +134,7 @@ class Consortium:
         self.tend_until(lambda: all(name.startswith(SERVERS) for name in self.clients))
         session = self.sessions[UNATTENDED]
         for name in self.jobs:
-            if name.startswith("idle"):
-                self.tend_until(lambda name=name: has_finished(session, read_status(session, name)))
+            self.tend_until(lambda name=name: has_finished(session, read_status(session, name)))
 
     def _endorses(self):
         with suppress(GatewayError):
@@ -148,21 +146,22 @@ class Consortium:
     def _renew_jobs(self):
         for kind in "private", "idle":
             earlier = [name for name in self.jobs if name.startswith(kind)]
-            if earlier and all(f"{earlier[-1]}.{org}" in self.clients for org in jobs.PRIVATE_ORGS):
+            attended = [
+                org for org in (jobs.PRIVATE_ORGS if kind == "private" else ORGS) if org != UNATTENDED
+            ]
+            if earlier and all(f"{earlier[-1]}.{org}" in self.clients for org in attended):
                 continue
             name, turn = f"{kind}-{len(earlier)}", len(earlier)
             self.jobs.append(name)
+            self._logs[f"{name}.{UNATTENDED}"] = Log(self.scratch / f"{name}.{UNATTENDED}.log")
             if kind == "private":
                 jobs.start_private(self.folder, self.scratch, name, turn)
-                for org in jobs.PRIVATE_ORGS:
+                for org in attended:
                     rows = self.scratch / f"{org}.csv"
                     self._start_command(f"{name}.{org}", "train", name, "--data", rows, "--test", rows)
-                continue
-            jobs.start_idle(self.folder, name, turn)
-            for org in ORGS:
-                if org == UNATTENDED:
-                    self._logs[f"{name}.{org}"] = Log(self.scratch / f"{name}.{org}.log")
-                else:
+            else:
+                jobs.start_idle(self.folder, name, turn)
+                for org in attended:
                     trainer = idle_trainer.main, self._proxied, org, name
                     self._start(f"{name}.{org}", on_host, self.scratch / org, *trainer)
 
@@ -209,8 +208,7 @@ class Consortium:
         NetworkFolder(self._proxied).save(replace(topology, members=members))
 
     def _write_agent_config(self):
-        python = ["env", f"--chdir={Path(__file__).parents[2]}", sys.executable]
-        trainer = [*python, "-m", "tests.faults.agent_trainer", str(self.scratch)]
+        trainer = agent_trainer(self.scratch)
         path = self.scratch / "agent.yaml"
         path.write_text(json.dumps({"datasets": {jobs.IDLE_DATASET: {"command": trainer}}}))
         return path

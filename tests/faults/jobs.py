@@ -8,7 +8,7 @@ from tests.support.jobs import ORGS
 from tests.support.private_jobs import EPSILON, start_private_job
 
 ROUNDS, DEADLINE_SECONDS = 16, 8
-PRIVATE_ORGS = ORGS[:3]
+PRIVATE_ORGS = ["org1", "org2", "org4"]
 IDLE_DATASET = "idle"
 # Tensors of the larger size are streamed from the store, and the smaller are sent from memory.
 SMALL, LARGE = 40_000, 300_000

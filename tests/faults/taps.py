@@ -7,8 +7,11 @@ import hashlib
 import json
 import os
 import random
+import sys
 import time
+from pathlib import Path
 
+from gradledger.agent import jobs
 from gradledger.exchange import relay, routes
 from gradledger.privacy.accounting import Accountant
 from gradledger.rounds import watermark
@@ -22,6 +25,11 @@ PUSH_SECONDS = 0.1
 
 def tell(**facts):
     os.write(1, f"{json.dumps(facts)}\n".encode())
+
+
+def agent_trainer(scratch):
+    python = ["env", f"--chdir={Path(__file__).parents[2]}", sys.executable]
+    return [*python, "-m", "tests.faults.agent_trainer", str(scratch)]
 
 
 def settle_on(host):
@@ -66,6 +74,15 @@ def settle_on(host):
     def _(cipher, algorithm, mode):
         tell(mask=hashlib.sha256(algorithm.key + mode.nonce).hexdigest())
         return cipher(algorithm, mode)
+
+    @_around(jobs, "launch_for")
+    def _(launch_for, *arguments):
+        """The agent's own `train` gets these taps too."""
+        launch = launch_for(*arguments)
+        if "train" not in launch.command:
+            return launch
+        train = launch.command[launch.command.index("train") :]
+        return launch._replace(command=[*agent_trainer(host.parent), *train])
 
     @_around(relay, "_copy")
     def _(copy, source, sink):

@@ -18,6 +18,8 @@ from tests.support.networks import BOTH_RUNTIMES
 
 # Each Raft node reserves 128 MB for its log.
 MEGABYTES = {"embedded": 256, "fabric": 1024}
+# A fault that finds nothing to strike is skipped, so a short run may lack a kind.
+ENOUGH_FOR_EVERY_KIND = 10 * len(FAULTS)
 
 
 def run(scratch, runtime, count):
@@ -43,6 +45,8 @@ def run(scratch, runtime, count):
         **{fact: times_told(fact) for fact in ("born", "pushed", "mask", "relaying", "restored")},
     }
     print(json.dumps(figures))
+    if count >= ENOUGH_FOR_EVERY_KIND:
+        assert struck.keys() == set(kinds)
     return evidence
 
 
