@@ -1,4 +1,4 @@
-"""Each way to install, into an environment with nothing of the checkout. The second one installs HEAD."""
+"""Each way to install, into an environment with nothing of the checkout. The git URL gives HEAD."""
 
 import json
 import os
@@ -24,13 +24,21 @@ def run(*command, cwd=ROOT):
     return result.stdout
 
 
-@pytest.fixture(scope="module")
-def environment(tmp_path_factory):
-    """Shared, so that torch is compiled once. uv links the dependencies from its cache."""
-    path = tmp_path_factory.mktemp("environment")
-    run(UV, "venv", "--python", sys.executable, path)
-    yield path
-    shutil.rmtree(path)
+@pytest.fixture
+def environment(tmp_path):
+    yield (path := tmp_path / "environment")
+    shutil.rmtree(path)  # It takes gigabytes.
+
+
+def with_uv(environment, source):
+    """Quick, since uv links the pinned dependencies from its cache."""
+    run(UV, "venv", "--python", sys.executable, environment)
+    run(UV, "pip", "install", "--python", environment, "--constraints", "requirements.txt", source)
+
+
+def with_pip(environment, source):
+    run(sys.executable, "-m", "venv", environment)
+    run(environment / "bin" / "pip", "install", source)
 
 
 def wheel(folder):
@@ -43,17 +51,16 @@ def repository(folder):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("source", [wheel, pytest.param(repository, marks=pytest.mark.slow)])
-def test_an_install_runs_the_demo_from_an_empty_folder(environment, source, tmp_path):
-    options = (
-        "--python",
-        environment,
-        "--constraints",
-        "requirements.txt",
-        "--reinstall-package",
-        "gradledger",
-    )
-    run(UV, "pip", "install", *options, source(tmp_path / "dist"))
+@pytest.mark.parametrize(
+    ("install", "source"),
+    [
+        (with_uv, wheel),
+        pytest.param(with_pip, wheel, marks=pytest.mark.slow),
+        pytest.param(with_pip, repository, marks=pytest.mark.slow),
+    ],
+)
+def test_an_install_runs_the_demo_from_an_empty_folder(environment, install, source, tmp_path):
+    install(environment, source(tmp_path / "dist"))
 
     [site] = environment.glob("lib/*/site-packages")
     tracked = run("git", "ls-tree", "-r", "--name-only", "HEAD").splitlines()
@@ -72,49 +79,39 @@ def test_an_install_runs_the_demo_from_an_empty_folder(environment, source, tmp_
 
 
 @pytest.mark.timeout(900)
-def test_the_declared_lower_bounds_read_tables_draw_and_train(tmp_path):
-    environment = tmp_path / "lowest"
+def test_the_declared_lower_bounds_read_tables_draw_and_train(environment, tmp_path):
     run(UV, "venv", "--python", sys.executable, environment)
-    try:
-        # As a requirements file, so that its dependencies count as direct ones.
-        lowest = "--resolution", "lowest-direct", "--requirements", "pyproject.toml", "--extra", "docker"
-        run(UV, "pip", "install", "--python", environment, *lowest)
-        run(UV, "pip", "install", "--python", environment, "--no-deps", wheel(tmp_path / "dist"))
+    # As a requirements file, so that its dependencies count as direct ones.
+    lowest = "--resolution", "lowest-direct", "--requirements", "pyproject.toml", "--extra", "docker"
+    run(UV, "pip", "install", "--python", environment, *lowest)
+    run(UV, "pip", "install", "--python", environment, "--no-deps", wheel(tmp_path / "dist"))
 
-        def gradledger(*arguments):
-            return json.loads(run(environment / "bin" / "gradledger", *arguments, "--json", cwd=tmp_path))
+    def gradledger(*arguments):
+        return json.loads(run(environment / "bin" / "gradledger", *arguments, "--json", cwd=tmp_path))
 
-        table = pl.DataFrame(
-            {"x": [row % 7 + 20 * (row % 2) + 0.5 for row in range(60)], "z": [1, 2, 3] * 20}
-        )
-        table = table.with_columns(y=pl.Series(["low", "high"] * 30))
-        table.write_csv(tmp_path / "table.csv")
-        table.write_excel(tmp_path / "table.xlsx")
-        table.write_parquet(tmp_path / "table.parquet")
-        for kind in "csv", "xlsx", "parquet":
-            clusters = gradledger("cluster", f"table.{kind}", "--k", "2", "--plot", f"{kind}.png")
-            assert clusters["sizes"] == [30, 30]
-            assert (tmp_path / f"{kind}.png").is_file()
-        find_leak = "import gradledger; print(gradledger.leak('table.csv', target='y'))"
-        assert "'x'" in run(environment / "bin" / "python", "-c", find_leak, cwd=tmp_path)
-        outcome = gradledger("demo", "--rounds", "2", "--dir", "network")
-        assert (outcome["audit_ok"], outcome["rounds"]) == (True, 2)
-        assert gradledger("audit", outcome["export"], "--html", "report.html")["ok"]
-    finally:
-        shutil.rmtree(environment)
+    table = pl.DataFrame({"x": [row % 7 + 20 * (row % 2) + 0.5 for row in range(60)], "z": [1, 2, 3] * 20})
+    table = table.with_columns(y=pl.Series(["low", "high"] * 30))
+    table.write_csv(tmp_path / "table.csv")
+    table.write_excel(tmp_path / "table.xlsx")
+    table.write_parquet(tmp_path / "table.parquet")
+    for kind in "csv", "xlsx", "parquet":
+        clusters = gradledger("cluster", f"table.{kind}", "--k", "2", "--plot", f"{kind}.png")
+        assert clusters["sizes"] == [30, 30]
+        assert (tmp_path / f"{kind}.png").is_file()
+    find_leak = "import gradledger; print(gradledger.leak('table.csv', target='y'))"
+    assert "'x'" in run(environment / "bin" / "python", "-c", find_leak, cwd=tmp_path)
+    outcome = gradledger("demo", "--rounds", "2", "--dir", "network")
+    assert (outcome["audit_ok"], outcome["rounds"]) == (True, 2)
+    assert gradledger("audit", outcome["export"], "--html", "report.html")["ok"]
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-def test_the_lower_bounds_of_the_training_extras_run_their_callbacks(tmp_path):
+def test_the_lower_bounds_of_the_training_extras_run_their_callbacks(environment, tmp_path):
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     lowest = [bound.replace(">=", "==") for bound in extras["huggingface"] + extras["lightning"]]
-    environment = tmp_path / "extras"
     run(UV, "venv", "--python", sys.executable, environment)
-    try:
-        for packages in ["--requirements", "requirements.txt", wheel(tmp_path / "dist")], lowest:
-            run(UV, "pip", "install", "--python", environment, *packages)
-        passed = run(environment / "bin" / "pytest", "tests/scenarios/test_own_loop.py", "-k", "a_callback")
-        assert " passed" in passed and "skipped" not in passed
-    finally:
-        shutil.rmtree(environment)
+    for packages in ["--requirements", "requirements.txt", wheel(tmp_path / "dist")], lowest:
+        run(UV, "pip", "install", "--python", environment, *packages)
+    passed = run(environment / "bin" / "pytest", "tests/scenarios/test_own_loop.py", "-k", "a_callback")
+    assert " passed" in passed and "skipped" not in passed
