@@ -47,7 +47,7 @@ def test_a_damaged_request_names_nothing_private(count):
             continue
         accepted += 1
         assert re.fullmatch(r"\w[\w.-]*", request.job, re.ASCII)
-        assert re.fullmatch(r"initial|release|\d{7}/[01]/\w[\w.-]*", request.label, re.ASCII)
+        assert re.fullmatch(r"initial|frozen|release|\d{7}/\d/\w[\w.-]*", request.label, re.ASCII)
         assert request.name == "model" or request.name.startswith("gradient:")
         assert not may_fetch(spec, "outsider", request.label, request.name)
         if may_fetch(spec, "org3", request.label, request.name):
