@@ -89,6 +89,7 @@ class Machine:
         start = resume(self.spec, journal, self._committed, self.view.heads.get(self.org), watermark)
         self._position, self._previous = start.position, start.previous
         self._rejoining = checkpoint < start.position - 1
+        self.backlog = None  # One whose first batch lost its number to an earlier run's would never settle.
         # Only a restored ledger lacks a key that we once checked, and then only its owner can commit these.
         self.debts.settle(update.digest for update in self.debts.updates if not self.is_certified(update))
         return start

@@ -15,7 +15,7 @@ from gradledger_chaincode.learning.keys import Slot
 from gradledger_chaincode.learning.records import Stop, Update
 from gradledger_chaincode.learning.spec import sha256_of
 from tests.support.histories import job_spec, manifest_text
-from tests.support.simulator import DEADLINE, DIGEST, World
+from tests.support.simulator import DEADLINE, DIGEST, POLL, World
 
 
 def crash(world, host):
@@ -66,6 +66,20 @@ def require_promises(world):
 )
 def test_the_promises_hold_under_faults(seed):
     require_promises(play(seed))
+
+
+def test_a_run_ends_though_earlier_runs_commit_its_first_batchs_number_and_its_final_update():
+    world = World(0, rounds=5)
+    late = world.hosts["org4"]
+    world.run(lambda: late.run.machine.has_ended and late.run.machine.backlog.is_settled)
+    world.run_for(POLL)
+    world.ledger_back_at = world.now + DEADLINE
+    for _ in range(8):
+        late.kill()
+        late.start()
+        world.run_for(1)
+    world.run(lambda: all(host.is_done for host in world.hosts.values()))
+    require_promises(world)
 
 
 def test_without_the_watermark_a_restore_would_break_them(monkeypatch):
