@@ -1,6 +1,7 @@
 """What a federated model is compared with: each organisation alone, and all the rows in one place."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -9,14 +10,18 @@ import torch
 from torch import nn
 from torch.utils.data import ConcatDataset, Dataset, TensorDataset
 
-from gradledger.local.models import fitting_threads
+from gradledger.local.models import BuiltInLoss, Mlp, fitting_threads
 from gradledger.simulation.outcome import Metrics
 from gradledger.simulation.recipe import Recipe
 from gradledger.simulation.subjects import Subject
+from gradledger.sums.preparation import Preparation
 from gradledger.tensors.layout import Layout
+from gradledger.terms.layers import outer_layers
 from gradledger.terms.runnable import SECURE_SUM
 from gradledger.terms.settings import Settings, Training
 from gradledger_chaincode.learning.spec import JobSpec
+
+ROWS_AT_A_TIME = 4096
 
 
 class Comparison(NamedTuple):
@@ -71,16 +76,44 @@ def train_in_one_place(spec: JobSpec, recipe: Recipe, parts: Sequence[Dataset[An
         update={"privacy": None, "algorithm": "consensus", "settings": settings.model_dump()}
     )
     recipe, layout = recipe.copy(), Layout(spec.tensors)
-    learner, weights = recipe.learner(plain, _joined(parts)), np.zeros(layout.length, layout.vector_dtype)
-    learner.weights.store(weights, trainable_only=False)
-    with fitting_threads(recipe.model):
+    with fitting_threads(recipe.model), _scaled_as_in(spec, recipe, _joined(parts)) as rows:
+        learner, weights = recipe.learner(plain, rows), np.zeros(layout.length, layout.vector_dtype)
+        learner.weights.store(weights, trainable_only=False)
         for round in range(1, spec.rounds + 1):
             learner.adapt(weights, round)
     return recipe.model.eval()
 
 
+@contextmanager
+def _scaled_as_in(spec: JobSpec, recipe: Recipe, rows: Dataset[Any]) -> Iterator[Dataset[Any]]:
+    """A private MLP scales its rows, and so must its yardsticks, or loose ranges would flatter the job.
+
+    Afterwards the model suits rows as they were.
+    """
+    is_ours = isinstance(recipe.model, Mlp) and isinstance(recipe.loss, BuiltInLoss) and outer_layers(spec)
+    if not (spec.privacy and is_ours and type(rows) is TensorDataset) or spec.start_from:
+        yield rows
+        return
+    data, (inputs, targets) = Settings.of(spec).columns, rows.tensors
+    inputs = inputs.flatten(1)
+    preparation = Preparation(data, inputs.shape[1], may_whiten=False)
+    parts = preparation.first_parts()
+    pieces = [slice(start, start + ROWS_AT_A_TIME) for start in range(0, len(inputs), ROWS_AT_A_TIME)]
+    for stage in preparation.stages:
+        totals = [preparation.total(stage, parts, inputs[at].numpy(), targets[at].numpy()) for at in pieces]
+        preparation.apply(stage, parts, np.sum(totals, axis=0) / len(inputs), error=0)
+    centre, scale, target = (torch.from_numpy(parts[name]).float() for name in ("centre", "scale", "target"))
+    targets = targets if data.classes else (targets - target[0]) * target[1]
+    yield TensorDataset(inputs.sub_(centre).mul_(scale), targets)
+    layers = [layer for layer in recipe.model.modules() if isinstance(layer, nn.Linear)]
+    first, last = (
+        (each.weight.detach().numpy(), each.bias.detach().numpy()) for each in (layers[0], layers[-1])
+    )
+    preparation.fold(parts, first, last)
+
+
 def _joined(parts: Sequence[Any]) -> Dataset[Any]:
-    """Tensors are joined as such, since a batch of them is then taken in one piece."""
+    """Tensors are copied into one, since a batch of them is then taken in one piece."""
     if all(type(part) is TensorDataset for part in parts):
         columns = list(zip(*(part.tensors for part in parts), strict=True))
         if all(len({tensor.shape[1:] for tensor in column}) == 1 for column in columns):
