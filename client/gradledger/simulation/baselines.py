@@ -22,6 +22,9 @@ from gradledger.terms.settings import Settings, Training
 from gradledger_chaincode.learning.spec import JobSpec
 
 ROWS_AT_A_TIME = 4096
+LEAST_ERROR = (
+    1e-3  # Our sums are exact, but with no doubt at all a constant column would get an endless scale.
+)
 
 
 class Comparison(NamedTuple):
@@ -86,7 +89,7 @@ def train_in_one_place(spec: JobSpec, recipe: Recipe, parts: Sequence[Dataset[An
 
 @contextmanager
 def _scaled_as_in(spec: JobSpec, recipe: Recipe, rows: Dataset[Any]) -> Iterator[Dataset[Any]]:
-    """A private MLP scales its rows, and so must its yardsticks, or loose ranges would flatter the job.
+    """A private MLP scales its rows where it can. Its yardsticks always do, or loose ranges would flatter it.
 
     Afterwards the model suits rows as they were.
     """
@@ -101,7 +104,7 @@ def _scaled_as_in(spec: JobSpec, recipe: Recipe, rows: Dataset[Any]) -> Iterator
     pieces = [slice(start, start + ROWS_AT_A_TIME) for start in range(0, len(inputs), ROWS_AT_A_TIME)]
     for stage in preparation.stages:
         totals = [preparation.total(stage, parts, inputs[at].numpy(), targets[at].numpy()) for at in pieces]
-        preparation.apply(stage, parts, np.sum(totals, axis=0) / len(inputs), error=0)
+        preparation.apply(stage, parts, np.sum(totals, axis=0) / len(inputs), LEAST_ERROR)
     centre, scale, target = (torch.from_numpy(parts[name]).float() for name in ("centre", "scale", "target"))
     targets = targets if data.classes else (targets - target[0]) * target[1]
     yield TensorDataset(inputs.sub_(centre).mul_(scale), targets)
