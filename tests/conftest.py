@@ -67,6 +67,8 @@ def coverage(stats, marker):
 
 
 def pytest_itemcollected(item):
+    if item.get_closest_marker("slow_on_fabric") and item.get_closest_marker("fabric"):
+        item.add_marker("slow")
     item.user_properties += [(marker.name, True) for marker in item.iter_markers()]
 
 

@@ -79,6 +79,7 @@ def test_an_install_runs_the_demo_from_an_empty_folder(environment, install, sou
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 def test_the_declared_lower_bounds_read_tables_draw_and_train(environment, tmp_path):
     run(UV, "venv", "--python", sys.executable, environment)
     # As a requirements file, so that its dependencies count as direct ones.

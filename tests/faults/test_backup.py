@@ -23,6 +23,7 @@ def put_back(backup, path):
 
 
 @pytest.mark.parametrize("runtime", BOTH_RUNTIMES)
+@pytest.mark.slow_on_fabric
 def test_a_job_and_samples_go_on_from_a_copy_of_the_folder(runtime, tmp_path):
     with running_network(tmp_path / "first", runtime) as folder, IdleJob(folder, rounds=6) as job:
         with Session(folder.path, "org3") as session:
@@ -48,6 +49,7 @@ def test_a_job_and_samples_go_on_from_a_copy_of_the_folder(runtime, tmp_path):
 
 
 @pytest.mark.fabric
+@pytest.mark.slow
 def test_a_peer_from_an_older_backup_catches_up(tmp_path):
     with running_network(tmp_path / "network", "fabric") as folder:
         [peer] = folder.member("org4").peers

@@ -30,6 +30,7 @@ print(datetime.datetime.now().timestamp(), flush=True)
 
 
 @pytest.mark.fabric
+@pytest.mark.slow
 def test_endorsers_whose_clocks_differ_agree(tmp_path):
     """Any three endorsers have three clocks, a year or more apart."""
     (tmp_path / "sitecustomize.py").write_text(WRONG_CLOCK)

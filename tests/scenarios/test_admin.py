@@ -160,6 +160,7 @@ def test_an_auditor_is_admitted_from_its_own_host_and_removed(folder, tmp_path):
 
 
 @pytest.mark.parametrize("runtime", BOTH_RUNTIMES)
+@pytest.mark.slow_on_fabric
 def test_a_fifth_organisation_joins_and_takes_part_in_the_next_job(tmp_path, runtime):
     def add(name, *signers):
         bundle = org.create(name, dir=folder.path)["bundle"]

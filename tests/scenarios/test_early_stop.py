@@ -21,6 +21,7 @@ from tests.support.pages import request, serving
 fabric_network = network_fixture("fabric", scope="module")
 
 
+@pytest.mark.slow_on_fabric
 def test_a_job_stops_once_all_agree_and_no_round_is_missing(network, tmp_path):
     with IdleJob(network, rounds=100_000) as job:
         job.start()

@@ -76,6 +76,7 @@ def test_training_evaluating_predicting_and_continuing(embedded_network, data):
     assert gradledger.model.evaluate(continued, test)["accuracy"] > 0.8
 
 
+@pytest.mark.slow
 def test_the_own_model_example(embedded_network, data):
     folder = EXAMPLES / "own_model"
     env = {**os.environ, "GRADLEDGER_DIR": str(embedded_network.path), "OMP_NUM_THREADS": "1"}

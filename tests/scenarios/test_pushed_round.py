@@ -70,6 +70,7 @@ def stopped_network(folder):
     ("runtime", "outage"),
     [("embedded", stopped_network), pytest.param("fabric", frozen_orderers, marks=pytest.mark.fabric)],
 )
+@pytest.mark.slow_on_fabric
 def test_trainers_stop_at_their_lead_while_the_ledger_is_down(runtime, outage, tmp_path):
     with running_network(tmp_path / "network", runtime) as folder, IdleJob(folder, rounds=250) as job:
         job.start(pause=0.03)

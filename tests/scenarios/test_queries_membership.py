@@ -8,6 +8,7 @@ from gradledger.demo_data import write_demo
 from tests.support.cli import run, run_json
 
 
+@pytest.mark.slow
 def test_an_overfitted_release_shows_its_members_and_a_private_one_does_not(embedded_network, tmp_path):
     # The labels are random, so all that a model can learn is its own rows.
     random = np.random.default_rng(0)

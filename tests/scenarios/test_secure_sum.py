@@ -77,6 +77,7 @@ def test_a_data_set_demands_all_colluders_until_its_admin_allows_fewer(embedded_
             running.honour(learner)
 
 
+@pytest.mark.slow_on_fabric
 def test_a_member_that_dies_costs_one_step_and_returns(network, tmp_path):
     terms = {"algorithm": "secure-sum", "rounds": 24, "deadline": 8, "retention": "all"}
     with IdleJob(network, size=1_200_000, **terms) as idle:
@@ -90,6 +91,7 @@ def test_a_member_that_dies_costs_one_step_and_returns(network, tmp_path):
     assert rederived(network, idle.name, tmp_path / "export") >= 23
 
 
+@pytest.mark.slow_on_fabric
 def test_a_private_job_learns_and_every_step_is_made_again(network, tmp_path):
     files = {}
     for seed, name in enumerate([*ORGS, "test"]):

@@ -42,6 +42,7 @@ def test_bad_tensors_are_rejected_and_recorded(embedded_network, reason, tmp_pat
         ("diffusion", {"format": 1}),
     ],
 )
+@pytest.mark.slow_on_fabric
 def test_killed_organisations_resume(network, algorithm, terms, tmp_path):
     chance = random.Random(algorithm)
     with IdleJob(network, rounds=12, algorithm=algorithm, **terms) as job:
@@ -57,6 +58,7 @@ def test_killed_organisations_resume(network, algorithm, terms, tmp_path):
         job.require_audit(tmp_path / "export")
 
 
+@pytest.mark.slow_on_fabric
 def test_survivors_go_on_and_a_late_one_rejoins(network, tmp_path):
     with IdleJob(network, rounds=80, deadline=8, compression="8-bit") as job:
         job.start(*HONEST, pause_while_absent=0.5)

@@ -62,6 +62,7 @@ def wisdm(shared):
     return Trial(pl.read_csv(shared / "data/sensors/wisdm_sports.csv.gz"), WISDM, by="subject")
 
 
+@pytest.mark.slow
 def test_the_demo_beats_training_alone_and_nears_pooling(tmp_path):
     results = []
     for seed in SEEDS:
