@@ -343,12 +343,18 @@ def test_a_model_with_one_output_is_scored_as_two_classes(loss, privacy):
         assert {name: scores[name] for name in exact} == pytest.approx(exact, rel=0.03) and "auroc" in exact
 
 
-def test_no_score_is_published_for_a_class_that_the_noise_hides():
-    rows = Rows(TensorDataset(torch.randn(200, 2), torch.zeros(200).long()))
-    learner, _ = learner_of(model := nn.Linear(2, 2), nn.CrossEntropyLoss(), rows, {}, test=rows)
-    assert learner.evaluate(describe(model)[1]).keys() == {
-        *("count", "loss", "log_loss", "accuracy", "constant_accuracy", "constant_log_loss")
-    }
+@pytest.mark.parametrize(
+    ("held_out", "baselines"),
+    [(2000, {"constant_accuracy", "constant_log_loss"}), (2, set())],
+    ids=["one class", "both classes"],
+)
+def test_no_score_is_published_for_a_class_that_the_noise_hides(held_out, baselines):
+    data = TensorDataset(torch.randn(2000, 2), torch.zeros(2000).long())
+    model, test = nn.Linear(2, 2), Rows(TensorDataset(*data[:held_out]))
+    learner, _ = learner_of(model, nn.CrossEntropyLoss(), Rows(data), {}, {"batch_size": 2000}, test=test)
+    assert (
+        learner.evaluate(describe(model)[1]).keys() == {"count", "loss", "log_loss", "accuracy"} | baselines
+    )
 
 
 @pytest.mark.parametrize(
