@@ -19,6 +19,8 @@ _OUTAGE = re.compile(
     r"no combination of peers|no peers available|no endorsers found|failed to select a set of endorsers"
     r"|could not launch chaincode|chaincode stream terminated|timeout expired|context (deadline|canceled)"
     r"|code = (Unavailable|DeadlineExceeded|Canceled)|txid: \S+ exists"
+    # A peer announces a chaincode's definition a moment before it has committed it.
+    r"|try again: chaincode \S+ not found|changed during invoke"
 )
 _RENEWAL = "`gradledger org rotate NAME` renews a certificate"
 _CHECK_CERTIFICATE = f"check its address and certificate; {_RENEWAL}"

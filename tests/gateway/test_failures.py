@@ -149,6 +149,21 @@ def test_a_busy_peer_is_waited_for_but_an_absent_one_only_with_patience(peer, co
     assert contract.propose("f").evaluate(patience=60) == b"answer"
 
 
+@pytest.mark.parametrize(
+    "cause",
+    [
+        "chaincode learning not found",
+        "chaincode cache at sequence 2 but current sequence is 1, "
+        "chaincode definition for 'learning' changed during invoke",
+    ],
+    ids=["first definition", "upgrade"],
+)
+def test_a_peer_in_the_midst_of_committing_a_definition_is_waited_for(peer, contract, cause):
+    advice = "make sure the chaincode learning has been successfully defined on channel main and try again"
+    peer.script["Evaluate"] = [(Code.ABORTED, f"{advice}: {cause}")] * 2
+    assert contract.propose("f").evaluate(patience=60) == b"answer"
+
+
 def test_queries_and_transient_data_are_confined_to_our_organisation(peer, contract):
     contract.evaluate("f")
     contract.submit("f", transient={"rows": b"private"})
